@@ -1,0 +1,59 @@
+"""Runs the tests under keras/ against the installed wheel."""
+
+import importlib.util
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+from tools.errors import PatchSetError
+from tools.installed import check_installed
+from tools.installed import imported_package
+from tools.project import Project
+
+ROOT = Path(__file__).resolve().parent
+
+os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
+# Keeps the user's keras.json from changing the results.
+os.environ.setdefault("KERAS_HOME", str(ROOT / "build" / "keras-home"))
+
+pytest_plugins = ["integration_tests.markers"]
+
+
+class KerasTestModule(pytest.Module):
+    """A test file imported under its upstream name, but without its parents.
+
+    pytest would register this checkout's bare directories as `keras`,
+    `keras.src` and so on, hiding the installed packages.
+    """
+
+    def collect(self):
+        name = ".".join(self.path.relative_to(ROOT).with_suffix("").parts)
+        if name not in sys.modules:
+            # One of these finders is pytest's, which rewrites assertions.
+            specs = (
+                finder.find_spec(name, [str(self.path.parent)])
+                for finder in sys.meta_path
+            )
+            spec = next(filter(None, specs))
+            sys.modules[name] = importlib.util.module_from_spec(spec)
+            spec.loader.exec_module(sys.modules[name])
+        self.obj = sys.modules[name]
+        return super().collect()
+
+
+def pytest_pycollect_makemodule(module_path, parent):
+    if module_path.is_relative_to(ROOT / "keras"):
+        return KerasTestModule.from_parent(parent, path=module_path)
+
+
+def pytest_sessionstart():
+    try:
+        check_installed(Project.load(ROOT))
+    except PatchSetError as error:
+        raise pytest.UsageError(str(error)) from None
+
+
+def pytest_report_header():
+    return f"keras: {imported_package()}"
