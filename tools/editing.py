@@ -25,7 +25,7 @@ from tools.series import read_stored
 
 # In build/tree/.git: what both sides held after the last --edit or --save.
 _LAST_SYNC = "last-sync.json"
-_IMPORT_SHIM = '''\
+IMPORT_SHIM = '''\
 """Makes this tree importable in place. Not part of any patch."""
 
 import os as _os
@@ -133,7 +133,7 @@ def _open_tree(project: Project) -> Repository:
 
 
 def _prepare_for_people(tree: Repository) -> None:
-    (tree.path / "keras" / "__init__.py").write_text(_IMPORT_SHIM)
+    (tree.path / "keras" / "__init__.py").write_text(IMPORT_SHIM)
     excluded = ["/keras/__init__.py", *LITTER, ""]
     (tree.git_dir / "info" / "exclude").write_text("\n".join(excluded))
     # By default, rewording a commit would delete its Markdown headings.

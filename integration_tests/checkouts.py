@@ -1,0 +1,90 @@
+"""Helpers that run the tooling as a user does, in throw-away checkouts."""
+
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+from tools.editing import IMPORT_SHIM
+from tools.files import write_files
+from tools.project import Project
+
+ROOT = Path(__file__).resolve().parent.parent
+PROJECT = Project.load(ROOT)
+BACKENDS = ("tensorflow", "jax", "torch", "numpy")
+_GIT_ENVIRONMENT = {
+    "GIT_CONFIG_GLOBAL": os.devnull,
+    "GIT_CONFIG_NOSYSTEM": "1",
+    "GIT_EDITOR": "true",
+}
+
+
+def run(*command, cwd=None, env=None, succeeds=True):
+    """Runs `command`, checks its exit status and returns all its output."""
+    inherited = {
+        key: value
+        for key, value in os.environ.items()
+        if key != "PYTHONPATH" and not key.startswith("GIT_")
+    }
+    result = subprocess.run(
+        [str(word) for word in command],
+        cwd=cwd,
+        env=inherited | {key: str(value) for key, value in (env or {}).items()},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+    assert (result.returncode == 0) == succeeds, result.stdout
+    return result.stdout
+
+
+def python(*arguments, **options):
+    return run(sys.executable, *arguments, **options)
+
+
+def git(directory, *arguments):
+    identity = ["-c", "user.name=Test", "-c", "user.email=t@example.invalid"]
+    return run(
+        "git", *identity, *arguments, cwd=directory, env=_GIT_ENVIRONMENT
+    ).strip()
+
+
+def commit_everything(directory):
+    """Makes `directory` a repository with one commit."""
+    git(directory, "init")
+    git(directory, "add", "--all")
+    git(directory, "commit", "--message=Start")
+
+
+def copy_from_root(destination, *names):
+    for name in names:
+        (destination / name).parent.mkdir(parents=True, exist_ok=True)
+        copy = shutil.copytree if (ROOT / name).is_dir() else shutil.copy
+        copy(ROOT / name, destination / name)
+
+
+def contents(directory):
+    """Maps the relative path of each file under `directory` to its bytes."""
+    return {
+        path.relative_to(directory).as_posix(): path.read_bytes()
+        for path in directory.rglob("*")
+        if path.is_file() and "__pycache__" not in path.parts
+    }
+
+
+def wheel_contents(wheel):
+    with zipfile.ZipFile(wheel) as archive:
+        return {name: archive.read(name) for name in archive.namelist()}
+
+
+def package_only(files):
+    return {k: v for k, v in files.items() if k.startswith("keras/")}
+
+
+def unpack_release(directory):
+    """Writes stock Keras to `directory`, importable in place."""
+    write_files(directory, PROJECT.release.files())
+    commit_everything(directory)
+    (directory / "keras/__init__.py").write_text(IMPORT_SHIM)

@@ -1,0 +1,170 @@
+"""A checkout whose release is a tiny stand-in for Keras."""
+
+import hashlib
+import io
+import shutil
+import tarfile
+
+from integration_tests import checkouts
+from integration_tests.checkouts import git
+
+LAYER = "keras/src/layer.py"
+FEATURE = "keras/src/feature.py"
+FEATURE_TEST = "keras/src/feature_test.py"
+LINES = "".join(f"line_{number} = {number}\n" for number in range(30))
+DESCRIPTION = """\
+Add a feature, naïvely
+
+# Why
+
+| a | b |
+|---|---|
+
+---
+
+```diff
+diff --git a/x b/x
+--- a/x
+=== changes ===
+```"""
+# Lets `pip download` read the archive's metadata without setuptools.
+_BUILD_SYSTEM = """\
+[build-system]
+requires = []
+build-backend = "backend"
+backend-path = ["."]
+"""
+_BACKEND = """\
+import pathlib, shutil
+
+def prepare_metadata_for_build_wheel(directory, config_settings=None):
+    info = pathlib.Path(directory, "keras.dist-info")
+    info.mkdir()
+    shutil.copy("PKG-INFO", info / "METADATA")
+    return info.name
+"""
+
+
+class Checkout:
+    """Lives in `home`, with its own cache and a directory for pip's index."""
+
+    def __init__(self, home):
+        self.home = home
+        self.root = home / "checkout"
+        self.tree = self.root / "build" / "tree"
+        self.index = home / "index"
+        self.env = {
+            "XDG_CACHE_HOME": home / "cache",
+            "PIP_NO_INDEX": "1",
+            "PIP_FIND_LINKS": self.index.as_uri(),
+            "KERAS_RELEASE_ARCHIVE": home / "release.tar.gz",
+        }
+
+    @classmethod
+    def empty(cls, home):
+        checkout = cls(home)
+        checkouts.copy_from_root(
+            checkout.root, "tools", "pip_build.py", "LICENSE"
+        )
+        checkout.index.mkdir()
+        checkout.pin_release("1.0")
+        return checkout
+
+    @classmethod
+    def with_two_patches(cls, home):
+        """The second patch changes a file that the first one adds."""
+        checkout = cls.empty(home)
+        checkout.run("--edit")
+        checkout.commit(
+            f"{DESCRIPTION}\n\nPatch-Name: first",
+            {
+                LAYER: LINES.replace("= 5\n", "= 'hook'\n"),
+                FEATURE: LINES,
+                FEATURE_TEST: "def test_nothing(): ...\n",
+            },
+        )
+        checkout.commit(
+            "Extend it\n\nPatch-Name: second",
+            {
+                FEATURE: LINES.replace("= 20\n", "= 'extended'\n"),
+                "keras/src/extra/[new] file.py": "extra = True\n",
+            },
+        )
+        checkout.run("--save")
+        return checkout
+
+    def copy(self, home):
+        shutil.copytree(self.home, home)
+        return Checkout(home)
+
+    def pin_release(self, version, layer=LINES):
+        files = {
+            "PKG-INFO": (
+                f"Metadata-Version: 2.1\nName: keras\nVersion: {version}\n"
+                "Requires-Dist: keras-test-dependency\n"
+            ),
+            "pyproject.toml": _BUILD_SYSTEM,
+            "backend.py": _BACKEND,
+            "keras/api/__init__.py": f"__version__ = '{version}'\n",
+            "keras/src/__init__.py": "",
+            LAYER: layer,
+        }
+        archive = self.env["KERAS_RELEASE_ARCHIVE"]
+        with tarfile.open(archive, "w:gz") as tar:
+            for name, text in files.items():
+                member = tarfile.TarInfo(f"keras-{version}/{name}")
+                member.size = len(text)
+                tar.addfile(member, io.BytesIO(text.encode()))
+        digest = hashlib.sha256(archive.read_bytes()).hexdigest()
+        (self.root / "pyproject.toml").write_text(
+            f'[tool.keras-patches]\nversion = "{version}"\n'
+            f'sha256 = "{digest}"\nrevision = 1\n'
+        )
+
+    def run(self, *arguments, **options):
+        script = self.root / "pip_build.py"
+        return checkouts.python(
+            script, *arguments, cwd=self.home, env=self.env, **options
+        )
+
+    def error(self, *arguments):
+        """Expects a short error that leaves the checkout as it was."""
+        before = self.state()
+        output = self.run(*arguments, succeeds=False)
+        assert output.startswith("error: "), output
+        assert "Traceback" not in output
+        assert len(output.splitlines()) <= 10
+        assert self.state() == before
+        return output
+
+    def state(self):
+        files = checkouts.contents(self.root)
+        return {k: v for k, v in files.items() if "/.git/" not in k}
+
+    def stored(self):
+        return {
+            path: content
+            for path, content in self.state().items()
+            if path.startswith(("keras/", "patches/"))
+        }
+
+    def commit(self, message, files):
+        """Commits `files` in the editing tree. `None` deletes a file."""
+        for name, content in files.items():
+            path = self.tree / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if content is None:
+                path.unlink()
+            else:
+                path.write_bytes(content.encode())
+        git(self.tree, "add", "--all")
+        git(self.tree, "commit", "--allow-empty", "--message", message)
+
+    def replace(self, name, old, new):
+        path = self.root / name
+        text = path.read_text(encoding="utf-8")
+        assert old in text
+        path.write_text(text.replace(old, new), encoding="utf-8")
+
+    def build(self, *arguments):
+        return checkouts.wheel_contents(self.run(*arguments).strip())
