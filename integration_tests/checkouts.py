@@ -13,7 +13,6 @@ from tools.project import Project
 
 ROOT = Path(__file__).resolve().parent.parent
 PROJECT = Project.load(ROOT)
-BACKENDS = ("tensorflow", "jax", "torch", "numpy")
 _GIT_ENVIRONMENT = {
     "GIT_CONFIG_GLOBAL": os.devnull,
     "GIT_CONFIG_NOSYSTEM": "1",

@@ -1,5 +1,6 @@
 """Models move between stock Keras and this build, in both directions."""
 
+import os
 import zipfile
 
 import numpy as np
@@ -9,6 +10,8 @@ from integration_tests import checkouts
 from tools.wheel import build_wheel
 
 SCRIPT = checkouts.ROOT / "integration_tests" / "saved_models.py"
+# The file format is the same on all backends, and each costs three imports.
+BACKEND = os.environ.get("KERAS_BACKEND", "torch")
 
 
 @pytest.fixture(scope="module")
@@ -20,10 +23,9 @@ def builds(tmp_path_factory):
     return builds
 
 
-@pytest.mark.parametrize("backend", checkouts.BACKENDS)
-def test_predictions_are_equal(builds, tmp_path, backend):
+def test_predictions_are_equal(builds, tmp_path):
     def run_with(build, *steps):
-        environment = {"KERAS_BACKEND": backend, "PYTHONPATH": builds / build}
+        environment = {"KERAS_BACKEND": BACKEND, "PYTHONPATH": builds / build}
         output = checkouts.python(SCRIPT, *steps, cwd=tmp_path, env=environment)
         assert f"Imported {builds / build / 'keras/__init__.py'}" in output
 

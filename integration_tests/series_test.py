@@ -3,7 +3,6 @@
 import pytest
 
 from integration_tests import checkouts
-from integration_tests.checkouts import BACKENDS
 from integration_tests.checkouts import PROJECT
 from integration_tests.checkouts import ROOT
 from integration_tests.checkouts import git
@@ -12,6 +11,7 @@ from tools.files import is_test
 from tools.series import Series
 from tools.wheel import build_wheel
 
+BACKENDS = ("tensorflow", "jax", "torch", "numpy")
 NAMES = [patch.name for patch in Series.load(ROOT).patches]
 FIRST_PATCH_LINE_LIMIT = 700
 # The main run covers the whole series.
