@@ -1,0 +1,70 @@
+from collections.abc import Callable
+from typing import Any
+from typing import NamedTuple
+
+from keras.src import backend
+
+Tensor = Any
+# `(last_output, outputs, states)`, as returned by `backend.rnn.rnn`.
+RNNResult = tuple[Tensor, Tensor, list[Tensor]]
+
+
+class RNNCall(NamedTuple):
+    """Everything that an implementation needs to run an LSTM or GRU once."""
+
+    cell_type: str
+    inputs: Tensor
+    states: list[Tensor]
+    mask: Tensor | None
+    kernel: Tensor
+    recurrent_kernel: Tensor
+    bias: Tensor | None
+    activation: Callable[[Tensor], Tensor]
+    recurrent_activation: Callable[[Tensor], Tensor]
+    reset_after: bool
+    return_sequences: bool
+    go_backwards: bool
+    unroll: bool
+    zero_output_for_mask: bool
+    dtype: str
+    # One mask for each gate. Only a loop can apply these.
+    input_dropout: list[Tensor] | None = None
+    recurrent_dropout: list[Tensor] | None = None
+
+    def with_tensors(self) -> "RNNCall":
+        """Reads the variables, and gives all operands the compute dtype."""
+
+        def convert(value: Any) -> Tensor:
+            return backend.ops.convert_to_tensor(value, self.dtype)
+
+        return self._replace(
+            states=[convert(state) for state in self.states],
+            kernel=convert(self.kernel),
+            recurrent_kernel=convert(self.recurrent_kernel),
+            bias=None if self.bias is None else convert(self.bias),
+        )
+
+    def with_bias(self) -> "RNNCall":
+        """Supplies zeros for a missing bias, which every kernel wants."""
+        if self.bias is not None:
+            return self
+        width = self.kernel.shape[1]
+        shape = (2, width) if self.cell_type == "gru" else (width,)
+        return self._replace(bias=backend.ops.numpy.zeros(shape, self.dtype))
+
+    def run(self, rnn_module: Any, **options: Any) -> RNNResult:
+        """Passes this call to the `lstm` or `gru` of a backend's module."""
+        if self.cell_type == "gru":
+            options["reset_after"] = self.reset_after
+        for name in ("kernel", "recurrent_kernel", "bias", "activation"):
+            options[name] = getattr(self, name)
+        return getattr(rnn_module, self.cell_type)(
+            self.inputs,
+            *self.states,
+            self.mask,
+            recurrent_activation=self.recurrent_activation,
+            return_sequences=self.return_sequences,
+            go_backwards=self.go_backwards,
+            unroll=self.unroll,
+            **options,
+        )

@@ -1,0 +1,108 @@
+"""Passes CPU tensors off as CUDA ones, and holds torch's ops to cuDNN's rules.
+
+The numbers come from torch's own CPU kernels.
+"""
+
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+from unittest import mock
+
+import torch
+
+from keras.src.backend.torch import rnn
+from keras.src.backend.torch import rnn_op
+from keras.src.testing.simulated_cudnn import KernelLog
+from keras.src.testing.simulated_cudnn import SimulatedCudnn
+
+Tensor = Any
+
+
+def pretend(stack: ExitStack, rocm: bool = False) -> None:
+    patch = mock.patch.object
+    stack.enter_context(patch(rnn, "_is_cuda_cudnn_available", lambda: True))
+    stack.enter_context(patch(rnn_op, "is_on_gpu", _is_real))
+    stack.enter_context(patch(torch.version, "hip", "6.2" if rocm else None))
+
+
+def simulate(stack: ExitStack, kernel: SimulatedCudnn, rocm: bool) -> None:
+    pretend(stack, rocm)
+    _wrap_ops(stack, _simulated_op, kernel.log)
+
+
+def observe(stack: ExitStack, log: KernelLog) -> None:
+    """Counts the calls in which torch's profiler sees cuDNN's op."""
+    _wrap_ops(stack, _profiled_op, log)
+    allowed = torch.backends.cudnn.allow_tf32
+    stack.callback(setattr, torch.backends.cudnn, "allow_tf32", allowed)
+    torch.backends.cudnn.allow_tf32 = False
+
+
+def _is_real(tensor: Tensor) -> bool:
+    return not tensor.is_meta
+
+
+def _wrap_ops(stack: ExitStack, wrapper: Any, log: KernelLog) -> None:
+    for name in ("lstm", "gru"):
+        stand_in = partial(wrapper, getattr(torch, name), log)
+        stack.enter_context(mock.patch.object(torch._VF, name, stand_in))
+
+
+def _profiled_op(op: Any, log: KernelLog, x: Tensor, *rest: Any) -> Any:
+    with torch.autograd.profiler.profile() as profile:
+        result = op(x, *rest)
+    if any(e.name == "aten::_cudnn_rnn" for e in profile.function_events):
+        log.record(len(x))
+    return result
+
+
+def _simulated_op(op: Any, log: KernelLog, x: Tensor, *rest: Any) -> Any:
+    if not (
+        rnn_op.is_on_gpu(x)
+        and torch.backends.cudnn.enabled
+        and x.numel()
+        and x.dtype != torch.bfloat16
+    ):
+        # torch then runs a loop of its own, silently.
+        return op(x, *rest)
+    is_packed = x.ndim == 2
+    states, params, _, _, _, train, *_ = rest[is_packed:]
+    states = [states] if torch.is_tensor(states) else states
+    if not all(state.is_contiguous() for state in states):
+        raise RuntimeError("rnn: hx is not contiguous")
+    if any(tensor.dtype != x.dtype for tensor in (*states, *params)):
+        raise RuntimeError("Input, states and weights must share a dtype.")
+    log.record(states[0].shape[1])
+    log.repacked += not _is_one_buffer(params)
+    return _CudnnBackward.apply(log, train, *op(x, *rest))
+
+
+def _is_one_buffer(params: list[Tensor]) -> bool:
+    """Whether the matrices, then the biases, fill one storage from 0."""
+    address = params[0].untyped_storage().data_ptr()
+    for param in sorted(params, key=lambda param: -param.ndim):
+        if param.data_ptr() != address or not param.is_contiguous():
+            return False
+        address += param.nbytes
+    return True
+
+
+class _CudnnBackward(torch.autograd.Function):
+    """An identity with a gradient of first order only, in training mode."""
+
+    @staticmethod
+    def forward(ctx: Any, log: KernelLog, train: bool, *outputs: Tensor) -> Any:
+        ctx.log, ctx.train = log, train
+        ctx.set_materialize_grads(False)
+        return tuple(output.clone() for output in outputs)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> Any:
+        if all(gradient is None for gradient in gradients):
+            return None, None, *gradients
+        if not ctx.train:
+            raise RuntimeError("cudnn RNN backward needs training mode")
+        if torch.is_grad_enabled():
+            raise NotImplementedError("cuDNN has no double backward.")
+        ctx.log.backward += 1
+        return None, None, *gradients
