@@ -1,0 +1,1 @@
+"""Times this build against stock Keras and the bare framework."""

@@ -1,0 +1,81 @@
+"""Times this build against stock Keras and torch.nn, on a GPU if any.
+
+The exit status is 1 if this build fails or differs from stock Keras. A missed
+target is only reported.
+"""
+
+import argparse
+import dataclasses
+import sys
+from pathlib import Path
+
+from benchmarks.chart import draw_chart
+from benchmarks.processes import ROOT
+from benchmarks.run import Run
+from benchmarks.sections import BACKENDS
+from benchmarks.sections import SECTIONS
+from benchmarks.settings import FULL
+from benchmarks.settings import QUICK
+from benchmarks.tables import print_run
+from tools.errors import exit_on_error
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser("shell/benchmark.sh", description=__doc__)
+    for option, names in [("--backends", BACKENDS), ("--sections", SECTIONS)]:
+        parser.add_argument(
+            option,
+            nargs="+",
+            choices=list(names),
+            default=list(names),
+            metavar="NAME",
+            help=f"any of {', '.join(names)} (default: all)",
+        )
+    parser.add_argument(
+        "--output",
+        type=Path,
+        default=ROOT / "build" / "benchmark",
+        metavar="DIR",
+        help="gets results.json and chart.png (default: build/benchmark)",
+    )
+    parser.add_argument(
+        "--rounds",
+        type=int,
+        metavar="N",
+        help=f"turns per contender, except in fit (default: {FULL.rounds})",
+    )
+    parser.add_argument(
+        "--quick", action="store_true", help="smoke-test on one tiny shape"
+    )
+    arguments = parser.parse_args()
+    if arguments.rounds is not None and arguments.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    return arguments
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    settings = QUICK if arguments.quick else FULL
+    if arguments.rounds:
+        settings = dataclasses.replace(settings, rounds=arguments.rounds)
+    run = Run(settings, arguments.output)
+    run.measure(
+        list(dict.fromkeys(arguments.backends)),
+        list(dict.fromkeys(arguments.sections)),
+    )
+    print_run(run)
+    print(f"Wrote {arguments.output / 'results.json'} after {run.seconds} s.")
+    if charted := [
+        row
+        for row in run.sections.get("speed", [])
+        if (row.labels["backend"], row.labels["mask"]) == ("torch", "masked")
+    ]:
+        chart = arguments.output / "chart.png"
+        draw_chart(charted, run.device_name("torch"), chart)
+        print(f"Wrote {chart}.")
+    return any(row.is_broken for rows in run.sections.values() for row in rows)
+
+
+if __name__ == "__main__":
+    with exit_on_error():
+        sys.exit(main())

@@ -1,0 +1,127 @@
+"""Runs the chosen sections, one backend after another."""
+
+import dataclasses
+import importlib.util
+import json
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from benchmarks.contest import Bench
+from benchmarks.machine import describe_machine
+from benchmarks.processes import start_worker
+from benchmarks.processes import unpack_stock
+from benchmarks.results import STATISTIC
+from benchmarks.results import Sections
+from benchmarks.sections import SECTIONS
+from benchmarks.settings import Settings
+from benchmarks.targets import TARGETS
+from benchmarks.targets import Verdict
+from benchmarks.targets import judge
+from tools.errors import PatchSetError
+from tools.files import write_atomically
+
+
+class Run:
+    def __init__(self, settings: Settings, output: Path) -> None:
+        self.settings = settings
+        self.machine = describe_machine()
+        self.backends: dict[str, dict[str, Any]] = {}
+        self.sections: Sections = {}
+        self.notes: list[str] = []
+        self._output = output
+        self._start = time.monotonic()
+        if settings.quick:
+            self._note("A quick run tests the benchmark. Ignore its numbers.")
+
+    @property
+    def seconds(self) -> int:
+        return round(time.monotonic() - self._start)
+
+    @property
+    def verdicts(self) -> list[Verdict]:
+        return [judge(target, self.sections) for target in TARGETS]
+
+    def device_name(self, backend: str) -> str:
+        cpu = f"{self.machine['cpu']}, {self.machine['cores']} cores"
+        return self.backends[backend]["gpu"] or cpu
+
+    def measure(self, backends: Sequence[str], sections: Sequence[str]) -> None:
+        self._output.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix="keras-benchmark-") as name:
+            scratch = Path(name)
+            unpack_stock(scratch / "stock")
+            for backend in backends:
+                wanted = [s for s in sections if self._is_due(s, backend)]
+                # Keras's NumPy backend needs JAX.
+                package = "jax" if backend == "numpy" else backend
+                if wanted and not importlib.util.find_spec(package):
+                    self._note(
+                        f"Skipped {backend}: {package} is not installed."
+                    )
+                elif wanted:
+                    self._measure_backend(backend, wanted, scratch)
+        if not self.sections:
+            raise PatchSetError(
+                "None of these sections can run on these backends."
+            )
+        self._save()
+
+    def _is_due(self, name: str, backend: str) -> bool:
+        section = SECTIONS[name]
+        is_done = section.once and name in self.sections
+        return backend in section.backends and not is_done
+
+    def _measure_backend(
+        self, backend: str, sections: Sequence[str], scratch: Path
+    ) -> None:
+        self._progress(f"{backend}: starting")
+        with (
+            start_worker(backend, scratch) as build,
+            start_worker(backend, scratch, scratch / "stock") as stock,
+        ):
+            about, about_stock = build.ask("describe"), stock.ask("describe")
+            if not about.pop("is_patched"):
+                raise PatchSetError(
+                    "The installed Keras is not this build. Run "
+                    "shell/benchmark.sh, which installs it."
+                )
+            can_tune = about.pop("can_tune")
+            self.backends[backend] = about | {"stock": about_stock["keras"]}
+            bench = Bench(backend, about["device"], build, stock, self.settings)
+            for name in sections:
+                if name == "autotune" and not can_tune:
+                    self._note(f"Skipped autotune on {backend}: not built in.")
+                    continue
+                self._progress(f"{backend}: {name}")
+                rows = self.sections.setdefault(name, [])
+                rows.extend(SECTIONS[name].run(bench))
+                # An interrupted run keeps what it has measured.
+                self._save()
+
+    def _save(self) -> None:
+        document = {
+            "machine": self.machine,
+            "backends": self.backends,
+            "settings": dataclasses.asdict(self.settings),
+            "statistic": STATISTIC,
+            "seconds": self.seconds,
+            "notes": self.notes,
+            "targets": [verdict._asdict() for verdict in self.verdicts],
+            "sections": {
+                name: [vars(row) | {"medians": row.medians} for row in rows]
+                for name, rows in self.sections.items()
+            },
+        }
+        text = json.dumps(document, indent=1) + "\n"
+        write_atomically(self._output / "results.json", text.encode())
+
+    def _note(self, note: str) -> None:
+        self.notes.append(note)
+        self._progress(note)
+
+    def _progress(self, message: str) -> None:
+        print(f"[{self.seconds:4} s] {message}", file=sys.stderr, flush=True)

@@ -1,0 +1,146 @@
+"""The parts of the benchmark. Each yields its rows for one backend."""
+
+from collections.abc import Callable
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from benchmarks.cases import MODES
+from benchmarks.cases import Case
+from benchmarks.cases import grid
+from benchmarks.contest import Bench
+from benchmarks.contest import Contest
+from benchmarks.corpus import load_corpus
+from benchmarks.results import Row
+
+TRAINABLE_BACKENDS = ("torch", "jax", "tensorflow")
+BACKENDS = (*TRAINABLE_BACKENDS, "numpy")
+
+
+def speed(bench: Bench) -> Iterator[Row]:
+    for case in grid(bench.settings.shapes, MODES, [False, True]):
+        contest = _layer_contest(bench, case, "ms")
+        contest.measure_time()
+        contest.row.compare("build", "stock")
+        contest.row.compare("build", "dense")
+        contest.row.compare("stock", "dense")
+        contest.row.compare("packed", "build")
+        yield contest.row
+
+
+def memory(bench: Bench) -> Iterator[Row]:
+    shapes = [s for s in bench.settings.shapes if s.name != "small"]
+    for case in grid(shapes, ["training"], [True]):
+        contest = _layer_contest(bench, case, "MiB")
+        contest.measure_memory()
+        contest.row.compare("build", "dense")
+        contest.row.compare("build", "stock")
+        yield contest.row
+
+
+def scaling(bench: Bench) -> Iterator[Row]:
+    shape = bench.settings.medium
+    measures = [
+        ("time", "ms", Contest.measure_time),
+        ("memory", "MiB", Contest.measure_memory),
+    ]
+    for case in grid([shape], ["training"], [True]):
+        longer = case._replace(shape=shape._replace(steps=10 * shape.steps))
+        for name, unit, measure in measures:
+            contest = Contest(bench, case.labels | {"measure": name}, unit)
+            for suffix, sized in [("", case), (" x10", longer)]:
+                contest.enter(f"build{suffix}", "layer", sized)
+                contest.enter(f"dense{suffix}", "dense", sized)
+            measure(contest)
+            contest.row.compare("build x10", "build")
+            contest.row.compare("dense x10", "dense")
+            yield contest.row
+
+
+def fit(bench: Bench) -> Iterator[Row]:
+    settings = bench.settings
+    corpus = load_corpus(settings.fit_sentences)
+    contest = Contest(bench, {"model": "text classifier"}, "s")
+    row = contest.row
+    row.details["sentences"] = len(corpus.labels)
+    for name in ("build", "stock"):
+        contest.enter(name, "classifier", corpus, settings.fit_epochs)
+    for name in contest.turns(settings.fit_rounds):
+        if outcome := contest.ask(name, "fit"):
+            row.record(name, outcome.pop("seconds"))
+            for key, value in outcome.items():
+                row.details.setdefault(key, {})[name] = value
+    row.compare("build", "stock")
+    yield row
+
+
+def autotune(bench: Bench) -> Iterator[Row]:
+    # Only on torch does a mask change which candidates there are.
+    masked = bench.backend == "torch"
+    for case in grid(bench.settings.shapes, MODES, [masked]):
+        contest = Contest(bench, case.labels)
+        row = contest.row
+        contest.enter("stock", "layer", case)
+        contest.enter("tuned", "tuned", case)
+        tuning = None if row.is_broken else contest.ask("tuned", "tuning")
+        choices = list(tuning["timings_ms"]) if tuning else []
+        for choice in choices:
+            contest.enter(choice, "forced", case, choice)
+        contest.check_against_stock("tuned", *choices)
+        contest.measure_time()
+        row.details["tuning"] = tuning
+        if timed := [choice for choice in choices if choice in row.samples]:
+            best = min(timed, key=row.medians.__getitem__)
+            row.details["best"] = best
+            row.compare("tuned", best, "tuned/best")
+        row.compare("stock", "tuned")
+        yield row
+
+
+def deciding(bench: Bench) -> Iterator[Row]:
+    contest = Contest(bench, {"call": "LSTM(1)"})
+    contest.enter("decide", "decision")
+    contest.enter("call", "smallest_call")
+    contest.measure_time()
+    contest.row.compare("decide", "call")
+    yield contest.row
+
+
+def report(bench: Bench) -> Iterator[Row]:
+    layers = bench.settings.report_layers
+    contest = Contest(bench, {"model": f"{layers} LSTM layers"})
+    contest.enter("x1", "report", layers)
+    contest.enter("x10", "report", 10 * layers)
+    contest.measure_time()
+    contest.row.compare("x10", "x1")
+    yield contest.row
+
+
+def _layer_contest(bench: Bench, case: Case, unit: str) -> Contest:
+    contest = Contest(bench, case.labels, unit)
+    contest.enter("build", "layer", case)
+    contest.enter("stock", "layer", case)
+    contest.check_against_stock("build")
+    if bench.backend == "torch":
+        contest.enter("dense", "dense", case)
+        if case.masked:
+            contest.enter("packed", "packed", case)
+    return contest
+
+
+class Section(NamedTuple):
+    title: str
+    run: Callable[[Bench], Iterator[Row]]
+    backends: tuple[str, ...]
+    # Whether one backend stands for all.
+    once: bool = False
+
+
+SECTIONS = {
+    "speed": Section("Time per call", speed, TRAINABLE_BACKENDS),
+    "memory": Section("Peak tensor memory in training", memory, ("torch",)),
+    "scaling": Section("Ten times the steps", scaling, ("torch",)),
+    "fit": Section("A masked text classifier's fit", fit, TRAINABLE_BACKENDS),
+    "autotune": Section("Autotuning", autotune, TRAINABLE_BACKENDS),
+    "deciding": Section("The cost of deciding", deciding, BACKENDS),
+    "report": Section("The cost of explain_cudnn", report, BACKENDS, once=True),
+}

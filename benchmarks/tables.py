@@ -1,0 +1,99 @@
+"""Prints a run as tables."""
+
+from collections.abc import Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from benchmarks.results import STATISTIC
+from benchmarks.results import Row
+from benchmarks.run import Run
+from benchmarks.sections import SECTIONS
+from benchmarks.targets import Verdict
+
+_STYLES = {"met": "green", "missed": "bold red", "failed": "bold red"}
+# These tables would be too wide. The JSON has every contender's times.
+_FEWER_VALUES = {"speed": ("build", "stock"), "autotune": ("tuned", "stock")}
+_LEGEND = (
+    "build: this Keras. dense: torch.nn without a mask. packed: torch.nn on "
+    "packed, right-padded rows of the same lengths."
+)
+
+
+def print_run(run: Run) -> None:
+    console = Console(markup=False, highlight=False)
+    if not console.is_terminal:
+        console.width = 160
+    for backend, about in run.backends.items():
+        console.print(
+            f"{backend} {about['version']}: {run.device_name(backend)}"
+        )
+    console.print(STATISTIC, _LEGEND, sep="\n", end="\n\n")
+    for name, rows in run.sections.items():
+        console.print(_section_table(name, rows))
+        for row in rows:
+            for contender, reason in row.failures.items():
+                console.print(f"{row.place}: {contender} failed: {reason}")
+    console.print(_target_table(run.verdicts))
+    for note in run.notes:
+        console.print(note)
+
+
+def _section_table(name: str, rows: Sequence[Row]) -> Table:
+    cells = [_cells(name, row) for row in rows]
+    columns = list(dict.fromkeys(key for row in cells for key in row))
+    columns.sort(key=lambda column: column == "runtime")
+    table = _table(SECTIONS[name].title, columns)
+    for row in cells:
+        table.add_row(*(row.get(column, "") for column in columns))
+    return table
+
+
+def _cells(section: str, row: Row) -> dict[str, str]:
+    values = {k: f"{_number(v)} {row.unit}" for k, v in row.medians.items()}
+    values |= dict.fromkeys(row.failures, "failed")
+    if section in _FEWER_VALUES:
+        values = {k: values.get(k, "") for k in _FEWER_VALUES[section]}
+    cells = {"case": row.place} | values
+    cells |= {name: _number(ratio) for name, ratio in row.ratios.items()}
+    if runtime := row.details.get("runtime", {}).get("build"):
+        cells["runtime"] = runtime
+    for name, accuracy in row.details.get("accuracy", {}).items():
+        cells[f"{name} held-out accuracy"] = f"{accuracy:.1%}"
+    if tuning := row.details.get("tuning"):
+        cells["winner"] = tuning["winner"]
+        cells["best fixed"] = row.details.get("best", "")
+        cells["cost of tuning"] = f"{tuning['seconds']:.2f} s"
+    elif section == "autotune":
+        cells["winner"] = "not tuned"
+    return cells
+
+
+def _target_table(verdicts: Sequence[Verdict]) -> Table:
+    columns = ["target", "goal", "worst", "where", "cases", "result"]
+    table = _table("Targets", columns)
+    for verdict in verdicts:
+        table.add_row(
+            verdict.title,
+            verdict.goal,
+            "" if verdict.worst is None else f"{verdict.worst:.3f}",
+            verdict.where,
+            str(verdict.cases),
+            Text(verdict.status, _STYLES.get(verdict.status, "dim")),
+        )
+    return table
+
+
+def _table(title: str, columns: Sequence[str]) -> Table:
+    table = Table(title=title, title_justify="left", box=box.SIMPLE_HEAD)
+    for column in columns:
+        is_prose = column in ("case", "target", "where")
+        justify = "left" if is_prose else "right"
+        table.add_column(column, justify=justify, overflow="fold")
+    return table
+
+
+def _number(value: float) -> str:
+    return f"{value:.0f}" if value >= 100 else f"{value:#.3g}"

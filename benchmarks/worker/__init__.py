@@ -1,0 +1,1 @@
+"""The code that runs in a worker process, with one Keras and one backend."""

@@ -1,0 +1,103 @@
+"""Eager calls on torch, of Keras's layers and of torch.nn's."""
+
+import itertools
+from collections.abc import Callable
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch.nn.utils import rnn
+
+import keras
+from benchmarks.cases import Case
+from benchmarks.cases import make_data
+
+VERSION = str(torch.__version__)
+# Stock Keras asserts that a mask suits cuDNN.
+ERRORS = (AssertionError,)
+_DEVICE = keras.ops.zeros(1).device
+
+
+def gpu_name() -> str | None:
+    if _DEVICE.type == "cuda":
+        return torch.cuda.get_device_name(_DEVICE)
+    return None if _DEVICE.type == "cpu" else _DEVICE.type
+
+
+def wait(results: Any) -> None:
+    if _DEVICE.type != "cpu":
+        torch.accelerator.synchronize()
+
+
+def layer_call(
+    layer: Any, training: bool, inputs: Any, upstream: Any, mask: Any
+) -> Callable[[], list]:
+    return _call(
+        lambda: layer(inputs, mask=mask, training=training),
+        training,
+        inputs,
+        [weight.value for weight in layer.trainable_weights],
+        upstream,
+    )
+
+
+def bare_call(case: Case, packed: bool) -> Callable[[], list]:
+    torch.manual_seed(0)
+    module = getattr(torch.nn, case.cell)(
+        case.shape.features, case.shape.units, batch_first=True, device=_DEVICE
+    ).train(case.training)
+    data = make_data(case)
+    inputs = torch.tensor(data.inputs, device=_DEVICE)
+    upstream = torch.tensor(data.upstream, device=_DEVICE)
+    # Packing refuses an empty row, and wants the lengths on the host.
+    lengths = None
+    if packed and data.mask is not None:
+        lengths = torch.tensor(data.mask.sum(axis=1).clip(min=1))
+
+    def forward() -> Any:
+        if lengths is None:
+            return module(inputs)[0]
+        rows = rnn.pack_padded_sequence(
+            inputs, lengths, batch_first=True, enforce_sorted=False
+        )
+        return rnn.pad_packed_sequence(
+            module(rows)[0], batch_first=True, total_length=case.shape.steps
+        )[0]
+
+    return _call(forward, case.training, inputs, module.parameters(), upstream)
+
+
+def peak_memory(call: Callable[[], Any]) -> int:
+    """Counts the tensors' bytes, beyond those held before the call."""
+    if _DEVICE.type != "cpu":
+        torch.accelerator.reset_peak_memory_stats()
+        before = torch.accelerator.memory_allocated()
+        wait(call())
+        return torch.accelerator.max_memory_allocated() - before
+    with torch.autograd.profiler.profile(profile_memory=True) as profile:
+        call()
+    # The raw events keep the temporaries that an operator frees again.
+    events = profile.kineto_results.events()
+    changes = [event for event in events if event.name() == "[memory]"]
+    changes.sort(key=lambda event: event.start_ns())
+    return max(itertools.accumulate(event.nbytes() for event in changes))
+
+
+def _call(
+    forward: Callable[[], Any],
+    training: bool,
+    inputs: Any,
+    weights: Iterable[Any],
+    upstream: Any,
+) -> Callable[[], list]:
+    sources = [inputs.requires_grad_(training), *weights]
+
+    def infer() -> list:
+        with torch.no_grad():
+            return [forward()]
+
+    def train() -> list:
+        outputs = forward()
+        return [outputs, *torch.autograd.grad(outputs, sources, upstream)]
+
+    return train if training else infer

@@ -1,0 +1,89 @@
+"""The requests that a worker serves. Most name a prepared contender."""
+
+import gc
+import time
+from typing import Any
+
+import numpy as np
+
+import keras
+from benchmarks.worker.failures import tidy
+from benchmarks.worker.steps import KINDS
+from benchmarks.worker.steps import Step
+from benchmarks.worker.steps import framework
+
+RECORDED_ERRORS = (RuntimeError, ValueError, *framework.ERRORS)
+# Waking the threads and refilling the caches matters only to a shorter call.
+_WARM_CALL_SECONDS = 0.03
+
+
+class Service:
+    def __init__(self) -> None:
+        self._steps: dict[str, Step] = {}
+        # Collections need not walk the frameworks' own objects every time.
+        gc.freeze()
+
+    def describe(self) -> dict[str, Any]:
+        gpu = framework.gpu_name()
+        return {
+            "version": framework.VERSION,
+            "device": "gpu" if gpu else "cpu",
+            "gpu": gpu,
+            "keras": keras.__version__,
+            "is_patched": hasattr(keras.utils, "explain_cudnn"),
+            "can_tune": hasattr(keras.config, "enable_rnn_autotune"),
+        }
+
+    def clear(self) -> None:
+        self._steps.clear()
+        gc.collect()
+
+    def prepare(self, name: str, kind: str, *arguments: Any) -> str | None:
+        """Traces, compiles and tunes. Returns the layer's `last_runtime`."""
+        step = self._steps[name] = KINDS[kind](*arguments)
+        if step.needs_warm_up:
+            with step.scope():
+                _seconds(step)
+                _seconds(step)
+        return getattr(step.layer, "last_runtime", None)
+
+    def results(self, name: str) -> list[np.ndarray]:
+        step = self._steps[name]
+        with step.scope():
+            return [keras.ops.convert_to_numpy(x) for x in step.call()]
+
+    def time(self, name: str, budget: float) -> float:
+        """Calls until `budget` seconds are spent, and returns the fastest."""
+        step = self._steps[name]
+        with step.scope():
+            deadline = time.perf_counter() + budget
+            fastest = _seconds(step)
+            if fastest < _WARM_CALL_SECONDS:
+                fastest = _seconds(step)
+            while time.perf_counter() < deadline:
+                fastest = min(fastest, _seconds(step))
+        return fastest
+
+    def peak_memory(self, name: str) -> int:
+        gc.collect()
+        return framework.peak_memory(self._steps[name].call)
+
+    def fit(self, name: str) -> dict[str, Any]:
+        return self._steps[name].call()
+
+    def tuning(self, name: str) -> dict[str, Any] | None:
+        step = self._steps[name]
+        with step.scope():
+            tuning = keras.utils.explain_cudnn(step.layer).layers[0].tuning
+        if tuning is None:
+            return None
+        dropped = {k: tidy(v) for k, v in tuning["dropped"].items()}
+        return dict(tuning, dropped=dropped)
+
+
+def _seconds(step: Step) -> float:
+    start = time.perf_counter()
+    results = step.call()
+    if step.is_on_device:
+        framework.wait(results)
+    return time.perf_counter() - start

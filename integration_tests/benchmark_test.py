@@ -1,0 +1,147 @@
+"""The benchmark's arithmetic, and one tiny run. Nothing here judges speed."""
+
+import json
+import os
+import socket
+
+import numpy as np
+import pytest
+
+from benchmarks.cases import awkward_mask
+from benchmarks.contest import Bench
+from benchmarks.contest import Contest
+from benchmarks.processes import CallFailed
+from benchmarks.results import Row
+from benchmarks.settings import FULL
+from benchmarks.settings import QUICK
+from benchmarks.targets import TARGETS
+from benchmarks.targets import judge
+from benchmarks.worker.failures import summarize
+from integration_tests.checkouts import ROOT
+from integration_tests.checkouts import python
+
+
+def speed_row(shape="medium", device="cpu", **times):
+    labels = {"backend": "torch", "cell": "LSTM", "shape": shape}
+    row = Row(labels | {"mode": "training", "mask": "masked"}, device)
+    row.samples = {name: [time] for name, time in times.items()}
+    row.compare("build", "dense")
+    row.compare("packed", "build")
+    return row
+
+
+def verdict(words, *rows):
+    (target,) = [target for target in TARGETS if words in target.title]
+    return judge(target, {"speed": list(rows)})
+
+
+class FakeWorker:
+    def __init__(self, turns, result=1.0, failure=None):
+        self.turns, self.result, self.failure = turns, result, failure
+
+    def ask(self, request, name=None, *arguments):
+        if request == "prepare" and self.failure:
+            raise CallFailed(self.failure)
+        if request == "time":
+            self.turns.append(name)
+            return 0.001
+        return [np.full(2, self.result)] if request == "results" else None
+
+
+def hold_contest(**stock):
+    turns = []
+    workers = FakeWorker(turns), FakeWorker(turns, **stock)
+    contest = Contest(Bench("jax", "cpu", *workers, QUICK), {})
+    contest.enter("build", "layer")
+    contest.enter("stock", "layer")
+    contest.check_against_stock("build")
+    contest.measure_time()
+    return contest.row, turns
+
+
+def test_a_ratio_ignores_drift_and_an_outlier():
+    row = Row({}, "cpu", samples={"a": [2, 4, 900], "b": [1, 2, 3]})
+    row.compare("a", "b")
+    row.compare("a", "absent")
+    assert row.ratios == {"a/b": 2}
+
+
+@pytest.mark.parametrize("time, status", [(125, "met"), (126, "missed")])
+def test_an_upper_limit_takes_the_highest_covered_case(time, status):
+    result = verdict(
+        "medium and large",
+        speed_row("small", build=900, dense=100),
+        speed_row("medium", build=100, dense=100),
+        speed_row("large", build=time, dense=100),
+    )
+    assert (result.status, result.worst) == (status, time / 100)
+    assert "large" in result.where and result.cases == 2
+
+
+@pytest.mark.parametrize("time, status", [(20, "met"), (19, "missed")])
+def test_a_lower_limit_takes_the_lowest_case(time, status):
+    rows = speed_row(build=10, packed=50), speed_row(build=10, packed=time)
+    assert verdict("Packed", *rows).status == status
+
+
+@pytest.mark.parametrize(
+    "device, status", [("cpu", "not measured"), ("gpu", "met")]
+)
+def test_the_gpu_target_needs_a_gpu(device, status):
+    row = speed_row(device=device, build=1, dense=1)
+    assert verdict("On a GPU", row).status == status
+
+
+def test_a_failure_of_this_build_fails_the_target():
+    rows = speed_row(build=1, dense=1), speed_row("large", dense=1)
+    rows[1].fail("build", "RuntimeError")
+    assert verdict("medium and large", *rows).status == "failed"
+
+
+def test_the_order_rotates():
+    assert hold_contest()[1] == ["build", "stock", "stock", "build"]
+
+
+@pytest.mark.parametrize("result", [1.01, np.nan])
+def test_a_different_answer_is_not_timed(result):
+    row, turns = hold_contest(result=result)
+    assert row.is_broken and "build" not in turns
+
+
+def test_a_stock_failure_is_recorded():
+    row, turns = hold_contest(failure="no left padding")
+    assert row.failures == {"stock": "no left padding"}
+    assert not row.is_broken and set(turns) == {"build"}
+
+
+def test_a_failure_names_no_directory():
+    error = ValueError('Bad:\n  File "/home/a/b.py", line 1\nsee /home/a/c.py')
+    assert summarize(error) == "ValueError: Bad: see c.py"
+
+
+@pytest.mark.parametrize("shape", FULL.shapes, ids=lambda shape: shape.name)
+def test_the_mask_is_awkward(shape):
+    mask = awkward_mask(shape.batch, shape.steps)
+    assert 0.65 < mask.mean() < 0.75
+    assert not mask[:, 0].any()
+    assert (mask[:, :-1] & ~mask[:, 1:]).any()
+    assert mask.any(axis=1).all() == (shape.batch == 1)
+
+
+def test_a_quick_run(tmp_path):
+    output = python(
+        *"-m benchmarks --quick --backends torch".split(),
+        *"--sections speed memory deciding --output".split(),
+        tmp_path,
+        cwd=ROOT,
+        env={"PYTHONPATH": os.getenv("PYTHONPATH", "")},
+    )
+    assert "Targets" in output
+    assert (tmp_path / "chart.png").read_bytes().startswith(b"\x89PNG")
+    text = (tmp_path / "results.json").read_text()
+    assert str(ROOT) not in text and f'"{socket.gethostname()}"' not in text
+    sections = json.loads(text)["sections"]
+    for row in sections["speed"] + sections["memory"]:
+        assert {"build/stock", "build/dense"} <= row["ratios"].keys()
+        assert row["details"]["runtime"].keys() == {"build"}
+        assert "build" in row["details"]["error"]
