@@ -6,9 +6,10 @@ from typing import Any
 from unittest import mock
 
 import tensorflow as tf
-from tensorflow.python.framework.ops import get_gradient_function
+from tensorflow.python.framework.ops import gradient_registry
 
 from keras.src.backend.tensorflow import rnn
+from keras.src.backend.tensorflow import rnn_placement
 from keras.src.testing.simulated_cudnn import KernelLog
 from keras.src.testing.simulated_cudnn import SimulatedCudnn
 
@@ -25,6 +26,11 @@ def pretend(stack: ExitStack, rocm: bool = False) -> None:
 
 def simulate(stack: ExitStack, kernel: SimulatedCudnn, rocm: bool) -> None:
     pretend(stack, rocm)
+    # Grappler then picks the kernel on the CPU, as it would on a GPU.
+    swapped = mock.patch.multiple(
+        rnn_placement, KERNEL_DEVICE="CPU", LOOP_DEVICE="GPU"
+    )
+    stack.enter_context(swapped)
     ops = _Ops(kernel)
     stand_ins: dict[str, Any] = {
         "CudnnRNNV3": ops.forward,
@@ -96,19 +102,19 @@ class _Ops:
             h = tensors[1]
             shapes = [tensors[0].shape, h.shape, h.shape, tensors[3].shape]
             extra = [tensors[11], *tensors[8:11]]
+            if op["rnn_mode"] == "gru":
+                extra[-1] = tf.zeros_like(h)
             dx, dh, dc, dw = self._call("backward", op, shapes, *extra)
             if op["rnn_mode"] == "gru":
                 dc = tf.zeros_like(tensors[2])
 
             def gradient(*gradients: Tensor) -> Any:
+                attributes = {**op, "rnn_mode": op["rnn_mode"].encode()}
                 node = types.SimpleNamespace(
-                    type="CudnnRNNBackpropV3",
-                    inputs=tensors,
-                    get_attr={"_gradient_op_type": "CudnnRNNBackpropV3"}.get,
+                    inputs=tensors, get_attr=attributes.get
                 )
                 # Raises `LookupError`, as TensorFlow does, if there is none.
-                registered = get_gradient_function(node)
-                node.get_attr = {**op, "rnn_mode": op["rnn_mode"].encode()}.get
+                registered = gradient_registry.lookup("CudnnRNNBackpropV3")
                 return registered(node, *gradients)
 
             return [dx, dh, dc, dw], gradient

@@ -25,6 +25,8 @@ class LayerReport:
 
     `uses_cudnn` and `would_use_with_gpu` hold for the calls that meet
     `input_conditions`. `note` explains a layer that does not ask for cuDNN.
+    `tuning` has the `winner`, `timings_ms`, `dropped` and `seconds` of the
+    layer's last autotuned call.
     """
 
     path: str
@@ -36,6 +38,7 @@ class LayerReport:
     input_conditions: list[str]
     note: str | None
     last_runtime: str | None
+    tuning: dict[str, Any] | None = None
 
     def to_dict(self) -> dict[str, Any]:
         blockers = [blocker._asdict() for blocker in self.blockers]
@@ -165,7 +168,7 @@ def _explain_layer(
 ) -> LayerReport:
     blockers = cudnn_rules.config_blockers(layer) + machine_blockers
     blockers += cudnn_rules.kernel_blockers(layer)
-    wanted = bool(layer.use_cudnn)
+    wanted, tuning = bool(layer.use_cudnn), layer._runtime_record.tuning
     with_gpu = wanted and all(b.code in _CURED_BY_A_GPU for b in blockers)
     conditions = ["is not empty", *cudnn_rules.get_kernel().input_conditions]
     note = "use_cudnn=False turns cuDNN off. Pass use_cudnn='auto' to allow it."
@@ -179,6 +182,7 @@ def _explain_layer(
         input_conditions=conditions if with_gpu else [],
         note=None if wanted else note,
         last_runtime=layer.last_runtime,
+        tuning=dataclasses.asdict(tuning) if tuning else None,
     )
 
 

@@ -85,7 +85,18 @@ def _join(phrases: list[str]) -> str:
 def _reasons(report: Report, entry: Entry) -> list[str]:
     own = [b for b in entry.blockers if b not in report.machine_blockers]
     notes = [entry.note] if entry.note else []
-    return notes + [f"{blocker.message} {blocker.fix}" for blocker in own]
+    reasons = [f"{blocker.message} {blocker.fix}" for blocker in own]
+    return notes + reasons + (_tuning(entry.tuning) if entry.tuning else [])
+
+
+def _tuning(tuning: dict[str, Any]) -> list[str]:
+    timings = sorted(tuning["timings_ms"].items(), key=lambda item: item[1])
+    times = ", ".join(f"{name} {ms:.3g} ms" for name, ms in timings)
+    verdict = f"chose {tuning['winner']}: {times}" if times else "chose nothing"
+    return [f"Autotuning took {tuning['seconds']:.2g} s and {verdict}."] + [
+        f"Autotuning dropped {name}. {reason}"
+        for name, reason in tuning["dropped"].items()
+    ]
 
 
 def _section(heading: str, lines: list[str]) -> list[Any]:

@@ -91,6 +91,17 @@ def mask_blocker(shape: Any, limit: str, fix: str) -> Blocker:
     return input_blocker("mask", message, fix)
 
 
+def device_blocker(device: Any) -> Blocker:
+    message = f"The call runs on device '{device}'."
+    fix = "Run the layer under keras.device('gpu:0')."
+    return input_blocker("device", message, fix)
+
+
+def export_blocker(format: str) -> Blocker:
+    message = f"The export format ({format}) has no cuDNN op."
+    return input_blocker("export", message, "Export with use_cudnn='auto'.")
+
+
 def _is_activation(value: Activation, name: str) -> bool:
     # Keras's function, or a framework's own, which is then already imported.
     modules = ["keras.src.activations", "keras.src.ops", "tensorflow", "torch"]

@@ -1,5 +1,7 @@
 """Runs any mask on a kernel that only knows right-padded rows."""
 
+from typing import Any
+
 from keras.src import backend
 from keras.src.backend.common.cudnn import Blocker
 from keras.src.backend.common.cudnn_kernel import CudnnKernel
@@ -7,7 +9,7 @@ from keras.src.backend.common.rnn_call import RNNCall
 from keras.src.backend.common.rnn_call import RNNResult
 from keras.src.backend.common.rnn_call import Tensor
 
-_AFTER_ANY_STEP = 2**30
+_MORE_THAN_ANY_LENGTH = 2**30
 
 
 class MaskingKernel(CudnnKernel):
@@ -21,6 +23,9 @@ class MaskingKernel(CudnnKernel):
     # What the backend's loop outputs before a row's first valid step: the
     # initial state, or zeros.
     starts_from_state = False
+    # The framework, for `cumsum`, `ones_like`, `where` and `zeros_like`. On a
+    # short call, the dtype checks of Keras's own ops would be the main cost.
+    framework: Any
 
     def run_padded(self, call: RNNCall, lengths: Tensor | None) -> RNNResult:
         """Runs the kernel. The states are those after `lengths` steps, >= 1."""
@@ -38,22 +43,20 @@ class MaskingKernel(CudnnKernel):
         if call.mask is None:
             return self.run_padded(call, None)
 
-        xp = backend.ops.numpy
+        xp = self.framework
         valid = backend.ops.cast(call.mask, "int32")
+        inputs = self._valid_steps_first(call, valid)
         if call.go_backwards:
-            valid = xp.flip(valid, 1)
+            valid = backend.ops.numpy.flip(valid, 1)
         seen = xp.cumsum(valid, 1)
         lengths = seen[:, -1:]
         has_steps = lengths > 0
         padded = call._replace(
-            inputs=self._valid_steps_first(call, valid, seen),
-            mask=None,
-            go_backwards=False,
-            return_sequences=True,
+            inputs=inputs, mask=None, go_backwards=False, return_sequences=True
         )
         # Kernels reject an empty row, so it runs one step, which is undone.
-        at_least_one = lengths + backend.ops.cast(~has_steps, "int32")
-        _, outputs, states = self.run_padded(padded, at_least_one[:, 0])
+        lengths = xp.where(has_steps, lengths, 1)[:, 0]
+        _, outputs, states = self.run_padded(padded, lengths)
         states = [
             xp.where(has_steps, new, old)
             for new, old in zip(states, call.states)
@@ -69,14 +72,15 @@ class MaskingKernel(CudnnKernel):
             return last, self.read_steps(first, outputs, seen), states
         return last, last[:, None], states
 
-    def _valid_steps_first(
-        self, call: RNNCall, valid: Tensor, seen: Tensor
-    ) -> Tensor:
-        xp = backend.ops.numpy
-        rank = seen + (1 - valid) * _AFTER_ANY_STEP
-        order = xp.argsort(xp.flip(rank, 1) if call.go_backwards else rank, 1)
-        is_step = xp.cumsum(xp.ones_like(valid), 1) <= seen[:, -1:]
-        # Padding reads zeros, whatever the masked steps held.
-        index = (order + 1) * backend.ops.cast(is_step, "int32")
+    def _valid_steps_first(self, call: RNNCall, valid: Tensor) -> Tensor:
+        """Each row's valid steps, in the order they run, and then zeros."""
+        xp, sort = self.framework, backend.ops.numpy.sort
+        step = xp.cumsum(xp.ones_like(valid), 1)
+        # A valid step gets a negative key, so it sorts before a masked one's 0.
+        if call.go_backwards:
+            index = -sort(-step * valid, 1)
+        else:
+            keys = (step - _MORE_THAN_ANY_LENGTH) * valid
+            index = sort(keys, 1) % _MORE_THAN_ANY_LENGTH
         zeros = xp.zeros_like(call.inputs[:, 0])
         return self.read_steps(zeros, call.inputs, index)

@@ -52,6 +52,27 @@ class RNNCall(NamedTuple):
         shape = (2, width) if self.cell_type == "gru" else (width,)
         return self._replace(bias=backend.ops.numpy.zeros(shape, self.dtype))
 
+    def operands(self) -> list[Tensor]:
+        """The tensors that have gradients."""
+        weights = [self.kernel, self.recurrent_kernel, self.bias]
+        return [self.inputs, *weights, *self.states]
+
+    def with_operands(self, mask: Tensor, operands: Any) -> "RNNCall":
+        inputs, kernel, recurrent_kernel, bias, *states = operands
+        return self._replace(
+            inputs=inputs,
+            states=states,
+            mask=mask,
+            kernel=kernel,
+            recurrent_kernel=recurrent_kernel,
+            bias=bias,
+        )
+
+    def settings(self) -> "RNNCall":
+        """The call without its tensors, which can be hashed."""
+        nothing: Any = None
+        return self.with_operands(None, [None] * 4)._replace(states=nothing)
+
     def run(self, rnn_module: Any, **options: Any) -> RNNResult:
         """Passes this call to the `lstm` or `gru` of a backend's module."""
         if self.cell_type == "gru":

@@ -3,6 +3,7 @@ from jax import numpy as jnp
 
 from keras.src.backend.common import cudnn
 from keras.src.backend.common.cudnn import Blocker
+from keras.src.backend.common.export_scope import get_export_format
 from keras.src.backend.common.masking_kernel import MaskingKernel
 from keras.src.backend.common.rnn_call import RNNCall
 from keras.src.backend.common.rnn_call import RNNResult
@@ -11,6 +12,28 @@ from keras.src.backend.common.rnn_call import Tensor
 
 def is_rocm() -> bool:
     return "rocm" in jax.devices()[0].client.platform_version.lower()
+
+
+def kernel_platform() -> str:
+    """The platform of JAX's default devices, by the name lowering uses."""
+    return _platform_of(jax.devices()[0])
+
+
+def _platform_of(device: jax.Device) -> str:
+    if device.platform != "gpu":
+        return device.platform
+    return "rocm" if is_rocm() else "cuda"
+
+
+def eager_device_blocker(*arrays: Tensor) -> Blocker | None:
+    # JAX's own rules for committed arrays and `default_device` place this sum.
+    probe = jnp.add(*(array[(slice(1),) * array.ndim] for array in arrays))
+    if isinstance(probe, jax.core.Tracer):
+        return None
+    device = next(iter(probe.devices()))
+    if _platform_of(device) == kernel_platform():
+        return None
+    return cudnn.device_blocker(device)
 
 
 def _has_symbolic_shape(inputs: Tensor) -> bool:
@@ -23,8 +46,9 @@ def _to_miopen_order(weight: Tensor) -> Tensor:
 
 
 class JaxCudnnKernel(MaskingKernel):
-    input_conditions = ("has no symbolic shape",)
+    input_conditions = ("is on the GPU", "is not under vmap or export")
     starts_from_state = True
+    framework = jnp
 
     def machine_blockers(self) -> list[Blocker]:
         if not self.rnn._is_gpu_available():
@@ -49,6 +73,13 @@ class JaxCudnnKernel(MaskingKernel):
             message = f"JAX is tracing with the symbolic shape {inputs.shape}."
             fix = "Trace with a concrete shape."
             blockers.append(cudnn.input_blocker("tracing", message, fix))
+        if format := get_export_format():
+            blockers.append(cudnn.export_blocker(format))
+        if (
+            not isinstance(inputs, jax.core.Tracer)
+            and self.rnn._is_gpu_available()
+        ):
+            blockers += filter(None, [eager_device_blocker(inputs, inputs)])
         return blockers
 
     def is_exporting(self, inputs: Tensor) -> bool:

@@ -28,7 +28,7 @@ class JaxCudnnKernelTest(testing.TestCase):
         ):
             self.enterContext(mock.patch(target, return_value=value))
         failure = RuntimeError("no DNN support")
-        target = "jax.experimental.rnn.lstm"
+        target = "jax.experimental.rnn.rnn_fwd_p.bind"
         return self.enterContext(mock.patch(target, side_effect=failure))
 
     def test_no_gpu(self):

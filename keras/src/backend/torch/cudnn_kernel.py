@@ -59,6 +59,7 @@ def _has_bfloat16_kernel() -> bool:
 
 
 class TorchCudnnKernel(MaskingKernel):
+    framework = torch
     input_conditions = (
         "is on the GPU",
         "is not traced, compiled or transformed",
@@ -96,9 +97,7 @@ class TorchCudnnKernel(MaskingKernel):
     def input_blockers(self, inputs: Tensor, mask: Tensor) -> list[Blocker]:
         blockers = []
         if not rnn_op.is_on_gpu(inputs) and self.rnn._is_cuda_cudnn_available():
-            message = f"The input tensor is on device '{inputs.device}'."
-            fix = "Run the layer under keras.device('gpu')."
-            blockers.append(cudnn.input_blocker("device", message, fix))
+            blockers.append(cudnn.device_blocker(inputs.device))
         # A trace would record the kernel's device transfers, and fail later.
         if torch.jit.is_tracing() or torch.compiler.is_compiling():
             message = "torch is tracing, compiling or exporting this call."
@@ -131,7 +130,7 @@ class TorchCudnnKernel(MaskingKernel):
         return (
             inputs.device.type == "cpu"
             and not torch.is_autocast_enabled("cpu")
-            and not torch._C._len_torch_dispatch_stack()
+            and type(inputs) in (torch.Tensor, torch.nn.Parameter)
         )
 
     def run_padded(self, call: RNNCall, lengths: Tensor | None) -> RNNResult:

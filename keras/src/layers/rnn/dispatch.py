@@ -1,6 +1,7 @@
 """Chooses the implementation of an LSTM or GRU: cuDNN, if nothing blocks it."""
 
 import numbers
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,12 @@ from keras.src.backend import config
 from keras.src.backend.common import cudnn
 from keras.src.backend.common import in_symbolic_scope
 from keras.src.backend.common.dtypes import canonicalize_dtype
+from keras.src.backend.common.placement import Placement
+from keras.src.backend.common.placement import placing
 from keras.src.backend.common.rnn_call import RNNCall
 from keras.src.backend.common.rnn_call import RNNResult
 from keras.src.backend.common.rnn_call import Tensor
+from keras.src.layers.rnn import autotune
 from keras.src.layers.rnn import cudnn_rules
 from keras.src.layers.rnn import fallback_policy
 from keras.src.layers.rnn.cudnn_rules import Layer
@@ -37,11 +41,16 @@ def standardize_use_cudnn(value: Any) -> bool | str:
     )
 
 
-def check_compatible(layer: Layer) -> None:
-    """Raises if `layer` requires arguments that suit cuDNN, and lacks them."""
+def set_use_cudnn(layer: Layer, value: bool | str) -> None:
+    """Sets `layer.use_cudnn`, with what follows from it."""
     if getattr(layer, "_cell_type", None) is None:
+        layer.use_cudnn = value
         return
-    if layer.use_cudnn == "require_compatible":
+    was_kept_from_xla = hasattr(layer, "use_cudnn") and _keeps_from_xla(layer)
+    layer.use_cudnn = value
+    if _keeps_from_xla(layer) != was_kept_from_xla:
+        layer.supports_jit = was_kept_from_xla
+    if value == "require_compatible":
         if blockers := cudnn_rules.config_blockers(layer):
             raise cudnn.blocked_error(
                 f"{label(layer)} has use_cudnn='require_compatible', but its "
@@ -49,6 +58,16 @@ def check_compatible(layer: Layer) -> None:
                 blockers,
                 "Pass use_cudnn='auto' to accept a slower implementation.",
             )
+
+
+def _keeps_from_xla(layer: Layer) -> bool:
+    """Whether TensorFlow's XLA would take cuDNN away from `layer`."""
+    if config.backend() != "tensorflow" or not layer.use_cudnn:
+        return False
+    if cudnn_rules.config_blockers(layer, training=layer.use_cudnn is not True):
+        return False
+    codes = {blocker.code for blocker in get_kernel().machine_blockers()}
+    return not codes or get_kernel().runs_despite(codes, None)
 
 
 def enforce(
@@ -88,28 +107,44 @@ def run(
     if codes & _NEED_THE_GENERIC_LOOP:
         return None
 
-    call = _make_call(layer, inputs, states, mask, training)
+    call = make_call(layer, inputs, states, mask, training)
     drops_per_gate = call.input_dropout or call.recurrent_dropout
-    if not drops_per_gate and (
+    has_kernel = not drops_per_gate and (
         not blockers or kernel.runs_despite(codes, inputs)
-    ):
+    )
+    run_kernel: Any = kernel.run
+    run_loop: Any = kernel.run_loop
+    if autotune.is_active():
+        choice = autotune.choose(layer, call, codes, has_kernel, training)
+        if choice and choice.is_kernel:
+            run_kernel = choice.run
+        elif choice:
+            has_kernel, run_loop = False, choice.run
+    if has_kernel:
         try:
-            result = kernel.run(call)
+            with kernel_call(layer, [layer], is_cudnn=not blockers):
+                return run_kernel(call)
         except NotImplementedError as error:
             # Without a cause, the backend has only declined a blocked call.
             if error.__cause__ or not blockers:
                 cause = error.__cause__ or error
                 fallback_policy.report_failure(layer, cause, inputs)
-        else:
-            if config.backend() == "tensorflow":
-                layer.supports_jit = False
-            layer._runtime_record.ran("fused" if blockers else "cudnn")
-            return result
     layer._runtime_record.ran("loop")
-    return kernel.run_loop(call)
+    return run_loop(call)
 
 
-def _make_call(
+def kernel_call(owner: Layer, layers: Sequence[Layer], is_cudnn: bool) -> Any:
+    """The scope of one kernel call, which sets `last_runtime`."""
+    placement = Placement(
+        label(owner),
+        any(layer.use_cudnn is True for layer in layers),
+        [layer._runtime_record for layer in layers],
+    )
+    placement.ran("cudnn" if is_cudnn else "fused")
+    return placing(placement if is_cudnn else None)
+
+
+def make_call(
     layer: Layer, inputs: Tensor, states: Any, mask: Tensor, training: bool
 ) -> RNNCall:
     cell = layer.cell

@@ -39,6 +39,7 @@ def report_blockers(
 
 def report_failure(layer: Layer, cause: BaseException, inputs: Tensor) -> None:
     """Reports the kernel's own failure, which no policy hides."""
+    _pass_on_refusal(cause)
     if layer.use_cudnn is True and not in_symbolic_scope():
         raise cudnn.required_error(label(layer), [_failure(cause)]) from cause
     if cudnn_fallback() == "error" and not _is_exempt(inputs):
@@ -47,8 +48,15 @@ def report_failure(layer: Layer, cause: BaseException, inputs: Tensor) -> None:
 
 
 def warn_of_failure(layer: Layer, cause: BaseException) -> None:
+    _pass_on_refusal(cause)
     subject = f"{label(layer)} falls back to a slower implementation"
     warnings.warn(cudnn.describe(subject, [_failure(cause)]), stacklevel=2)
+
+
+def _pass_on_refusal(cause: BaseException) -> None:
+    # A backend that finds a late blocker under `use_cudnn=True` raises this.
+    if isinstance(cause, cudnn.CudnnUnavailableError):
+        raise cause from None
 
 
 def _is_exempt(inputs: Tensor) -> bool:

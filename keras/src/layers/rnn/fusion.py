@@ -5,7 +5,9 @@ from typing import Any
 from keras.src import backend
 from keras.src.backend.common.dtypes import canonicalize_dtype
 from keras.src.backend.common.rnn_call import Tensor
+from keras.src.layers.rnn import autotune
 from keras.src.layers.rnn import cudnn_rules
+from keras.src.layers.rnn import dispatch
 from keras.src.layers.rnn import fallback_policy
 from keras.src.layers.rnn.cudnn_rules import Layer
 from keras.src.layers.rnn.gru import GRU
@@ -15,7 +17,9 @@ from keras.src.layers.rnn.lstm import LSTM
 _BYPASSED = ("__call__", "call", "inner_loop", "get_initial_state")
 
 
-def fuse(owner: Layer, fused_call: Any, inputs: Tensor, states: Any) -> Any:
+def fuse(
+    owner: Layer, fused_call: Any, inputs: Tensor, states: Any, training: bool
+) -> Any:
     """Returns the output, or `None` if the directions must run one by one."""
     layers = (owner.forward_layer, owner.backward_layer)
     if layers[0].go_backwards or not all(_is_plain(owner, x) for x in layers):
@@ -34,15 +38,18 @@ def fuse(owner: Layer, fused_call: Any, inputs: Tensor, states: Any) -> Any:
     codes = {blocker.code for blocker in blockers}
     if codes and not cudnn_rules.get_kernel().runs_despite(codes, inputs):
         return None
+    if autotune.is_active():
+        call = dispatch.make_call(layers[0], inputs, [], None, training)
+        choice = autotune.choose(layers[0], call, codes, True, training)
+        if choice and not choice.is_kernel:
+            return None
     try:
-        output = fused_call(inputs, states)
+        with dispatch.kernel_call(owner, layers, is_cudnn=not blockers):
+            return fused_call(inputs, states)
     except NotImplementedError as error:
         if error.__cause__:
             fallback_policy.warn_of_failure(owner, error.__cause__)
-        return None
-    for layer in layers:
-        layer._runtime_record.ran("fused" if blockers else "cudnn")
-    return output
+    return None
 
 
 def _is_plain(owner: Layer, layer: Layer) -> bool:

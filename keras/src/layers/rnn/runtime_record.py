@@ -1,6 +1,9 @@
-from keras.src.backend.common import in_symbolic_scope
+from typing import Any
 
-RUNTIMES_SLOWEST_FIRST = (None, "loop", "fused", "cudnn")
+from keras.src.backend.common import in_symbolic_scope
+from keras.src.backend.common.placement import BY_DEVICE
+
+RUNTIMES_SLOWEST_FIRST = (None, "loop", "fused", BY_DEVICE, "cudnn")
 
 
 class RuntimeRecord:
@@ -13,6 +16,7 @@ class RuntimeRecord:
     def __init__(self) -> None:
         self.runtime: str | None = None
         self.has_warned = False
+        self.tuning: Any = None
 
     def ran(self, runtime: str) -> None:
         if not in_symbolic_scope():

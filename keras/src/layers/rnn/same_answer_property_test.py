@@ -7,6 +7,7 @@ import collections
 import contextlib
 import os
 import warnings
+from unittest import mock
 
 import hypothesis
 import numpy as np
@@ -20,6 +21,7 @@ from keras.src import testing
 from keras.src import tree
 from keras.src.backend import config
 from keras.src.backend.common.dtypes import canonicalize_dtype
+from keras.src.layers.rnn import autotune
 from keras.src.testing import gpu_test_case
 from keras.src.testing.gpu_test_case import to_numpy
 from keras.src.testing.rnn_reference import reference_rnn
@@ -57,6 +59,7 @@ CHOICES = {
     "steps": [4] * 5 + [1],
     "gpu": [True] * 3 + [False],
     "compiled": [False] * 24 + [True],
+    "autotune_candidate": [None] * 21 + [0, 1, 2],
 }
 Case = collections.namedtuple("Case", ["seed", *CHOICES])
 
@@ -202,6 +205,18 @@ def keywords(case, states, mask):
     return {"initial_state": states, "mask": mask, "training": case.training}
 
 
+def forced_candidate(case):
+    """Has autotuning pick one of the candidates that it would time."""
+    if case.autotune_candidate is None:
+        return contextlib.nullcontext()
+
+    def pick(tuner, candidates, *_):
+        names = list(candidates)[::-1]
+        return autotune.Tuning(names[case.autotune_candidate % len(names)])
+
+    return mock.patch.multiple(autotune, _enabled=True, _tune=pick)
+
+
 def directions_of(layer):
     if isinstance(layer, layers.Bidirectional):
         return [layer.forward_layer, layer.backward_layer]
@@ -285,7 +300,8 @@ class SameAnswerPropertyTest(testing.TestCase):
             outputs, gradients = run(case, loop, *batch)
             if not drops:
                 self.assertWithin(outputs, exact, tolerance, "equations")
-            fast_outputs, fast_gradients = run(case, fast, *batch)
+            with forced_candidate(case):
+                fast_outputs, fast_gradients = run(case, fast, *batch)
             self.assertWithin(fast_outputs, outputs, tolerance, "outputs")
             self.assertWithin(fast_gradients, gradients, tolerance, "gradients")
             for actual, expected in zip(fast_outputs, outputs):

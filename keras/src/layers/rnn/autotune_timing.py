@@ -1,0 +1,127 @@
+"""Times implementations of one call on synthetic data, and checks them."""
+
+import dataclasses
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from keras.src import backend
+from keras.src.backend.common.rnn_call import RNNCall
+from keras.src.backend.common.rnn_call import Tensor
+from keras.src.backend.common.rnn_tuner import Implementation
+from keras.src.backend.common.rnn_tuner import Tuner
+
+# Seconds for one key. A run or a compilation that has begun is finished.
+TIME_LIMIT = 10.0
+MIN_ROUNDS, MAX_ROUNDS, ENOUGH_SECONDS = 4, 40, 0.5
+HOPELESS_RATIO = 2.0
+# Of a tensor's largest value. Wide enough for TF32, not for a wrong formula.
+TOLERANCES = {"bfloat16": 0.2, "float16": 0.05}
+DEFAULT_TOLERANCE = 0.01
+
+
+@dataclasses.dataclass
+class Tuning:
+    """`winner` is `None` if nothing could be compared."""
+
+    winner: str | None = None
+    timings_ms: dict[str, float] = dataclasses.field(default_factory=dict)
+    dropped: dict[str, str] = dataclasses.field(default_factory=dict)
+    seconds: float = 0.0
+
+
+def synthetic_call(
+    settings: RNNCall, shape: tuple[int, int, int], units: int, masked: bool
+) -> RNNCall:
+    """A call with data of its own, from a random stream of its own."""
+    rng, (batch, steps, features) = np.random.default_rng(0), shape
+    is_lstm = settings.cell_type == "lstm"
+    width = units * (4 if is_lstm else 3)
+
+    def normal(scale: float, *size: int) -> Tensor:
+        values = scale * rng.standard_normal(size, "float32")
+        return backend.ops.convert_to_tensor(values, settings.dtype)
+
+    biases = (2, width) if settings.reset_after and not is_lstm else (width,)
+    operands = [
+        normal(1, *shape),
+        normal(0.5 / features**0.5, features, width),
+        normal(0.5 / units**0.5, units, width),
+        normal(0.1, *biases),
+        *(normal(0.1, batch, units) for _ in range(1 + is_lstm)),
+    ]
+    lengths = np.linspace(steps, steps / 2, batch)[:, None]
+    mask = backend.ops.convert_to_tensor(np.arange(steps) < lengths)
+    return settings.with_operands(mask if masked else None, operands)
+
+
+def measure(
+    tuner: Tuner,
+    candidates: dict[str, Implementation],
+    call: RNNCall,
+    training: bool,
+) -> Tuning:
+    """`candidates` starts with the implementation that runs without tuning."""
+    start, tuning = time.perf_counter(), Tuning()
+    deadline = start + TIME_LIMIT
+    usual, reference = next(iter(candidates)), next(iter(tuner.loops()))
+    everything = {usual: candidates[usual], reference: tuner.loops()[reference]}
+    runs, results = {}, {}
+    for name, implementation in {**everything, **candidates}.items():
+        if time.perf_counter() > deadline:
+            tuning.dropped[name] = "The time limit passed before its turn."
+            continue
+        try:
+            runs[name] = tuner.prepare(implementation, call, training)
+            results[name] = [_to_numpy(tensor) for tensor in runs[name]()]
+        except tuner.errors as error:
+            tuning.dropped[name] = f"{type(error).__name__}: {error}"
+
+    if reference in results:
+        tolerance = TOLERANCES.get(call.dtype, DEFAULT_TOLERANCE)
+        for name, result in results.items():
+            if not _agree(result, results[reference], tolerance):
+                tuning.dropped[name] = "Its results differ from the loop's."
+        valid = [name for name in candidates if name not in tuning.dropped]
+        seconds = _race({name: runs[name] for name in valid}, deadline)
+        tuning.timings_ms = {name: 1e3 * s for name, s in seconds.items()}
+        tuning.winner = min(seconds, key=seconds.__getitem__, default=None)
+    tuning.seconds = time.perf_counter() - start
+    return tuning
+
+
+def _to_numpy(tensor: Tensor) -> Any:
+    return np.asarray(backend.ops.convert_to_numpy(tensor)).astype("float32")
+
+
+def _agree(actual: list[Any], expected: list[Any], tolerance: float) -> bool:
+    return all(
+        a.shape == e.shape
+        and np.abs(a - e).max() <= tolerance * np.abs(e).max()
+        for a, e in zip(actual, expected, strict=True)
+    )
+
+
+def _race(
+    runs: dict[str, Callable[[], Any]], deadline: float
+) -> dict[str, float]:
+    """Each one's best time. They take turns, so that noise hits them alike."""
+    best: dict[str, float] = {}
+    enough = time.perf_counter() + ENOUGH_SECONDS
+    for rounds in range(1, MAX_ROUNDS + 1):
+        for name, run in runs.items():
+            start = time.perf_counter()
+            if start > deadline:
+                return best
+            run()
+            best[name] = min(
+                time.perf_counter() - start, best.get(name, np.inf)
+            )
+        if rounds >= 2:
+            limit = HOPELESS_RATIO * min(best.values(), default=0)
+            runs = {name: runs[name] for name in runs if best[name] <= limit}
+            if len(runs) < 2 or (rounds >= MIN_ROUNDS and start > enough):
+                break
+    return best
