@@ -68,7 +68,7 @@ class RNNCall(NamedTuple):
             bias=bias,
         )
 
-    def settings(self) -> "RNNCall":
+    def settings(self) -> Any:
         """The call without its tensors, which can be hashed."""
         nothing: Any = None
         return self.with_operands(None, [None] * 4)._replace(states=nothing)

@@ -45,7 +45,8 @@ def _scan(
     if outputs is None:
         outputs = states[0][None]
     if valid is not None and call.zero_output_for_mask:
-        outputs = jnp.where(scanned[1][-len(outputs) :], outputs, 0)
+        valid = valid[::-1] if call.go_backwards else valid
+        outputs = jnp.where(valid[-len(outputs) :], outputs, 0)
     return outputs[-1], outputs.swapaxes(0, 1), states
 
 

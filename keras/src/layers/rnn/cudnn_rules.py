@@ -57,7 +57,7 @@ def config_blockers(layer: Layer, training: bool = True) -> list[Blocker]:
         layer.unroll,
         cell.use_bias,
         recurrent_dropout=cell.recurrent_dropout if training else 0.0,
-        reset_after=getattr(cell, "reset_after", None),
+        reset_after=layer._cell_type == "lstm" or cell.reset_after,
         dropout=cell.dropout if training else 0.0,
         implementation=cell.implementation,
     )
@@ -88,28 +88,25 @@ def shape_blockers(
 ) -> list[Blocker]:
     """Finds operands that the loop may broadcast or reject, but no kernel."""
     cell = layer.cell
-    if not isinstance(cell, layer._cell_class):
+    if not hasattr(cell, "kernel") or not isinstance(cell, layer._cell_class):
         return []
-    batch, steps = inputs.shape[0], inputs.shape[1]
-    expected = [("input", inputs, (batch, steps, cell.kernel.shape[0]))]
-    expected += [("initial state", s, (batch, cell.units)) for s in states]
+    batch, steps, _ = inputs.shape
+    blockers = _check_shape("input", inputs, batch, steps, cell.kernel.shape[0])
+    for state in states:
+        blockers += _check_shape("initial state", state, batch, cell.units)
     if mask is not None:
-        expected.append(("mask", mask, (batch, steps)))
-    return [
-        cudnn.input_blocker(
-            "shape",
-            f"The {name} has shape {tuple(tensor.shape)}.",
-            f"Give it shape {shape}.",
-        )
-        for name, tensor, shape in expected
-        if _differ(tensor.shape, shape)
-    ]
+        blockers += _check_shape("mask", mask, batch, steps)
+    return blockers
 
 
-def _differ(actual: Sequence[Any], expected: Sequence[Any]) -> bool:
-    if len(actual) != len(expected):
-        return True
-    for a, b in zip(actual, expected):
-        if isinstance(a, int) and isinstance(b, int) and a != b:
-            return True
-    return False
+def _check_shape(name: str, tensor: Tensor, *expected: Any) -> list[Blocker]:
+    shape = tensor.shape
+    differs = len(shape) != len(expected)
+    for a, b in zip(shape, expected):
+        # Sizes that a trace leaves open are not compared.
+        if type(a) is int and type(b) is int and a != b:
+            differs = True
+    if not differs:
+        return []
+    message = f"The {name} has shape {tuple(shape)}."
+    return [cudnn.input_blocker("shape", message, f"Give it shape {expected}.")]

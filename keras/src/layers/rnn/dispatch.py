@@ -160,7 +160,7 @@ def make_call(
             input_dropout = [ops.cast(gate, dtype) for gate in keep]
         else:
             inputs = inputs * ops.expand_dims(ops.cast(keep, dtype), axis=1)
-    if training and 0 < cell.recurrent_dropout < 1:
+    if training and 0 < cell.recurrent_dropout < 1 and cell.implementation == 1:
         keep = cell.get_recurrent_dropout_mask(states[0])
         recurrent_dropout = [ops.cast(gate, dtype) for gate in keep]
     return RNNCall(
