@@ -1,6 +1,7 @@
 """Times implementations of one call on synthetic data, and checks them."""
 
 import dataclasses
+import statistics
 import time
 from collections.abc import Callable
 from typing import Any
@@ -15,7 +16,7 @@ from keras.src.backend.common.rnn_tuner import Tuner
 
 # Seconds for one key. A run or a compilation that has begun is finished.
 TIME_LIMIT = 10.0
-MIN_ROUNDS, MAX_ROUNDS, ENOUGH_SECONDS = 4, 40, 0.5
+MIN_ROUNDS, MAX_ROUNDS, ENOUGH_SECONDS = 7, 40, 1.0
 HOPELESS_RATIO = 2.0
 # Of a tensor's largest value. Wide enough for TF32, not for a wrong formula.
 TOLERANCES = {"bfloat16": 0.2, "float16": 0.05}
@@ -52,7 +53,7 @@ def synthetic_call(
         normal(0.1, *biases),
         *(normal(0.1, batch, units) for _ in range(1 + is_lstm)),
     ]
-    lengths = np.linspace(steps, steps / 2, batch)[:, None]
+    lengths = steps * (1 - (np.arange(batch)[:, None] + 0.5) / (2 * batch))
     mask = backend.ops.convert_to_tensor(np.arange(steps) < lengths)
     return settings.with_operands(mask if masked else None, operands)
 
@@ -107,21 +108,22 @@ def _agree(actual: list[Any], expected: list[Any], tolerance: float) -> bool:
 def _race(
     runs: dict[str, Callable[[], Any]], deadline: float
 ) -> dict[str, float]:
-    """Each one's best time. They take turns, so that noise hits them alike."""
-    best: dict[str, float] = {}
+    """Each one's median time. They take turns, so noise hits them alike."""
+    samples: dict[str, list[float]] = {name: [] for name in runs}
     enough = time.perf_counter() + ENOUGH_SECONDS
     for rounds in range(1, MAX_ROUNDS + 1):
         for name, run in runs.items():
             start = time.perf_counter()
-            if start > deadline:
-                return best
-            run()
-            best[name] = min(
-                time.perf_counter() - start, best.get(name, np.inf)
-            )
+            if start < deadline:
+                run()
+                samples[name].append(time.perf_counter() - start)
+        now = time.perf_counter()
+        if now > deadline or (rounds >= MIN_ROUNDS and now > enough):
+            break
         if rounds >= 2:
+            best = {name: min(samples[name]) for name in runs}
             limit = HOPELESS_RATIO * min(best.values(), default=0)
             runs = {name: runs[name] for name in runs if best[name] <= limit}
-            if len(runs) < 2 or (rounds >= MIN_ROUNDS and start > enough):
+            if len(runs) < 2:
                 break
-    return best
+    return {name: statistics.median(s) for name, s in samples.items() if s}

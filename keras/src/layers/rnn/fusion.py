@@ -24,7 +24,10 @@ def fuse(
     layers = (owner.forward_layer, owner.backward_layer)
     if layers[0].go_backwards or not all(_is_plain(owner, x) for x in layers):
         return None
-    dtype = canonicalize_dtype(owner.compute_dtype)
+    dtype = owner.compute_dtype
+    if dtype != canonicalize_dtype(dtype):
+        # Keras's ops would compute in 32 bits, and the fused call in 64.
+        return None
     inputs = backend.ops.convert_to_tensor(inputs, dtype)
     if states is not None:
         states = [backend.ops.convert_to_tensor(s, dtype) for s in states]

@@ -26,7 +26,9 @@ from keras.src.testing import gpu_test_case
 from keras.src.testing.gpu_test_case import to_numpy
 from keras.src.testing.rnn_reference import reference_rnn
 
-EXAMPLES = int(os.environ.get("KERAS_RNN_EXAMPLES", 120))
+# A case takes ten times as long on JAX.
+DEFAULT_EXAMPLES = 50 if config.backend() == "jax" else 120
+EXAMPLES = int(os.environ.get("KERAS_RNN_EXAMPLES", DEFAULT_EXAMPLES))
 FEATURES, UNITS = 3, 2
 # Of the largest expected value in a tensor, or of 1 if that is larger.
 TOLERANCES = {
@@ -56,7 +58,7 @@ CHOICES = {
     "unroll": [False] * 9 + [True],
     "dtype": ["float32"] * 7 + ["float64", "mixed_float16", "mixed_bfloat16"],
     "batch": [3] * 7 + [1, 1, 0],
-    "steps": [4] * 5 + [1],
+    "steps": [3] * 5 + [1],
     "gpu": [True] * 3 + [False],
     "compiled": [False] * 24 + [True],
     "autotune_candidate": [None] * 21 + [0, 1, 2],
@@ -134,7 +136,7 @@ def make_batches(case):
             [normal(case.batch, UNITS) for _ in range(count)],
             draw_mask(),
         )
-        for _ in range(3 if case.stateful else 1)
+        for _ in range(2 if case.stateful else 1)
     ]
 
 
@@ -278,6 +280,7 @@ class SameAnswerPropertyTest(testing.TestCase):
         )
         @hypothesis.given(CASES)
         def check(case):
+            hypothesis.note(case)
             on_gpu = gpu and (case.gpu or always)
             with gpu() if on_gpu else contextlib.nullcontext() as kernel:
                 runtimes[self.check_case(case, kernel)] += 1

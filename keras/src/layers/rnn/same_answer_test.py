@@ -104,6 +104,14 @@ class Checks:
             both = layers.Bidirectional(make(1))
             self.assertMatchesLoop(both, X.astype("int32"))
 
+    def test_float64_bidirectional(self):
+        wide = {"dtype": "float64"}
+        inner = layers.LSTM(1, return_sequences=True, **wide)
+        layer = layers.Bidirectional(inner, merge_mode=None, **wide)
+        for actual, expected in zip(layer(X), twin_on_loop(layer, X.shape)(X)):
+            self.assertEqual(actual.dtype, expected.dtype)
+            self.assertAllClose(actual, expected, atol=1e-5)
+
     def test_half_precision_in_a_compiled_function(self):
         model = models.Sequential([lstm(dtype="mixed_float16")])
         self.assertAllClose(model.predict(X, verbose=0), [[0.963]], atol=5e-3)
