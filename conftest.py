@@ -17,6 +17,8 @@ ROOT = Path(__file__).resolve().parent
 os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
 # Keeps the user's keras.json from changing the results.
 os.environ.setdefault("KERAS_HOME", str(ROOT / "build" / "keras-home"))
+# The tests compile thousands of tiny programs, and run each of them once.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 
 pytest_plugins = ["integration_tests.markers"]
 

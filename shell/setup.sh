@@ -1,4 +1,4 @@
-# Sourced by test.sh and demo.sh.
+# Sourced by the other scripts here.
 
 root=$(CDPATH= cd -- "$(dirname -- "${BASH_SOURCE[0]}")/.." && pwd)
 venv=$root/.venv
