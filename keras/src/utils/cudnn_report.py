@@ -171,6 +171,10 @@ def _explain_layer(
     wanted, tuning = bool(layer.use_cudnn), layer._runtime_record.tuning
     with_gpu = wanted and all(b.code in _CURED_BY_A_GPU for b in blockers)
     conditions = ["is not empty", *cudnn_rules.get_kernel().input_conditions]
+    if config.backend() == "torch" and layer.compute_dtype == "bfloat16":
+        conditions.append(
+            "has cuDNN 9.13 and compute capability 8 for bfloat16"
+        )
     note = "use_cudnn=False turns cuDNN off. Pass use_cudnn='auto' to allow it."
     return LayerReport(
         path=path,

@@ -115,6 +115,14 @@ class ExplainCudnnTest(testing.TestCase):
         with self.assertRaisesRegex(ValueError, "model or layer instance"):
             explain_cudnn(value)
 
+    @pytest.mark.skipif(config.backend() != "torch", reason="torch only")
+    def test_bfloat16_is_not_guessed_without_a_gpu(self):
+        if backend.rnn.is_cudnn_available():
+            self.skipTest("Needs a machine without cuDNN")
+        (entry,) = explain_cudnn(layers.GRU(2, dtype="mixed_bfloat16")).layers
+        self.assertTrue(entry.would_use_with_gpu)
+        self.assertIn("cuDNN 9.13", entry.input_conditions[-1])
+
     def test_here_follows_the_machine(self):
         (entry,) = explain_cudnn(layers.LSTM(2)).layers
         self.assertIs(entry.uses_cudnn, backend.rnn.is_cudnn_available())

@@ -26,6 +26,7 @@ class MaskingKernel(CudnnKernel):
     # The framework, for `cumsum`, `ones_like`, `where` and `zeros_like`. On a
     # short call, the dtype checks of Keras's own ops would be the main cost.
     framework: Any
+    index_dtype = "int32"
 
     def run_padded(self, call: RNNCall, lengths: Tensor | None) -> RNNResult:
         """Runs the kernel. The states are those after `lengths` steps, >= 1."""
@@ -44,7 +45,7 @@ class MaskingKernel(CudnnKernel):
             return self.run_padded(call, None)
 
         xp = self.framework
-        valid = backend.ops.cast(call.mask, "int32")
+        valid = backend.ops.cast(call.mask, self.index_dtype)
         inputs = self._valid_steps_first(call, valid)
         if call.go_backwards:
             valid = backend.ops.numpy.flip(valid, 1)
@@ -55,7 +56,7 @@ class MaskingKernel(CudnnKernel):
             inputs=inputs, mask=None, go_backwards=False, return_sequences=True
         )
         # Kernels reject an empty row, so it runs one step, which is undone.
-        lengths = xp.where(has_steps, lengths, 1)[:, 0]
+        lengths = xp.where(has_steps, lengths, xp.ones_like(lengths))[:, 0]
         _, outputs, states = self.run_padded(padded, lengths)
         states = [
             xp.where(has_steps, new, old)

@@ -40,6 +40,17 @@ def _has_symbolic_shape(inputs: Tensor) -> bool:
     return any(jax.export.is_symbolic_dim(size) for size in inputs.shape)
 
 
+def _precision_blockers() -> list[Blocker]:
+    precision = jax.config.jax_default_matmul_precision
+    if precision not in ("default", "bfloat16"):
+        return []
+    message = (
+        f"jax_default_matmul_precision is {precision!r}; cuDNN's is higher."
+    )
+    fix = "Leave it unset, or use 'tensorfloat32' or 'float32'."
+    return [cudnn.environment_blocker("precision", message, fix)]
+
+
 def _to_miopen_order(weight: Tensor) -> Tensor:
     i, f, candidate, o = jnp.split(weight, 4, axis=-1)
     return jnp.concatenate([i, f, o, candidate], axis=-1)
@@ -59,7 +70,10 @@ class JaxCudnnKernel(MaskingKernel):
 
     def layer_blockers(self, cell_type: str, dtype: str) -> list[Blocker]:
         if cell_type == "lstm":
-            return cudnn.dtype_blockers(dtype, ("float32",))
+            return (
+                cudnn.dtype_blockers(dtype, ("float32",))
+                + _precision_blockers()
+            )
         message = "JAX has a cuDNN kernel for LSTM, but none for GRU."
         fix = "Use LSTM, or the tensorflow or torch backend."
         return [cudnn.environment_blocker("no_kernel", message, fix)]

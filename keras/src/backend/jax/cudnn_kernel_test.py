@@ -54,6 +54,15 @@ class JaxCudnnKernelTest(testing.TestCase):
         layer = layers.LSTM(2, use_cudnn=True)
         self.assertIn("mask", codes(layer, mask=np.ones((2, 3), bool)))
 
+    def test_precision(self):
+        import jax
+
+        self.pretend()
+        with jax.default_matmul_precision("bfloat16"):
+            self.assertEqual(
+                codes(layers.LSTM(2, use_cudnn=True)), ["precision"]
+            )
+
     def test_symbolic_shape(self):
         import jax
 

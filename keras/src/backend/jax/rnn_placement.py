@@ -23,11 +23,26 @@ def lstm(*operands: Tensor, **sizes: Any) -> Any:
     options = rnn_primitives.Options(placement, precision)
 
     def run(*operands: Tensor) -> Any:
+        operands = _varying_alike(operands)
         return tuple(
             rnn_primitives.forward_p.bind(*operands, options=options)[:3]
         )
 
     return _for_each_shard(run, operands[0].shape[0])(*operands)
+
+
+def _varying_alike(operands: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    """In a `shard_map`, this is what sums a shared weight's gradients."""
+    if not jax.sharding.get_abstract_mesh().manual_axes:
+        return operands
+    axes = [
+        jax.typeof(operand).manual_axis_type.varying for operand in operands
+    ]
+    every = frozenset().union(*axes)
+    return tuple(
+        jax.lax.pcast(operand, tuple(sorted(every - own)), to="varying")
+        for operand, own in zip(operands, axes)
+    )
 
 
 def _for_each_shard(run: Any, batch_size: int) -> Any:

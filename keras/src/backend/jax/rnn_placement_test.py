@@ -12,6 +12,7 @@ from keras.src.backend import config
 from keras.src.backend.common.cudnn import CudnnUnavailableError
 from keras.src.testing.gpu_test_case import GPUTestCase
 from keras.src.testing.gpu_test_case import twin_on_loop
+from keras.src.testing.subprocess_utils import run_python
 
 if config.backend() == "jax":
     import jax
@@ -111,6 +112,41 @@ class SimulatedPlacementTest(GPUTestCase):
             text = traced.lower(lowering_platforms=(platform,)).as_text()
             self.assertEqual("@cudnn_rnn" in text, platform == "cuda")
             self.assertEqual(layer.last_runtime, runtime)
+
+    def test_inside_a_users_shard_map(self):
+        if not self.simulated:
+            self.skipTest("Needs two devices")
+        script = """
+            import jax
+            import numpy as np
+            from jax.sharding import PartitionSpec as P
+
+            from keras.src import layers
+            from keras.src.testing.gpu_test_case import simulated_gpu
+
+            x = np.random.default_rng(0).normal(size=(4, 3, 2)).astype("f")
+            layer = layers.LSTM(2)
+            layer.build(x.shape)
+            others = [v.value for v in layer.non_trainable_variables]
+
+            def call(w, x):
+                mask = x[..., 0] > -1
+                return layer.stateless_call(w, others, x, mask=mask)[0]
+
+            def gradient(f):
+                w = [v.value for v in layer.trainable_variables]
+                return jax.jit(jax.grad(lambda w: f(w, x).sum()))(w)[0]
+
+            expected = gradient(call)
+            mesh = jax.sharding.Mesh(jax.devices(), ("rows",))
+            specs = {"in_specs": (P(), P("rows")), "out_specs": P("rows")}
+            with simulated_gpu() as kernel:
+                actual = gradient(jax.shard_map(call, mesh=mesh, **specs))
+                np.testing.assert_allclose(actual, expected, atol=1e-5)
+            print(kernel.batch_sizes)
+        """
+        flags = "--xla_force_host_platform_device_count=2"
+        self.assertEqual(run_python(script, XLA_FLAGS=flags), "[2, 2]")
 
     def test_jax_export(self):
         layer, twin = pair()

@@ -110,7 +110,14 @@ def _define(
         results = jax.eval_shape(
             _with_precision(options, kernel or scan), *specs
         )
-        return [jax.core.ShapedArray(r.shape, r.dtype) for r in results]
+        varying, mesh = {}, avals[0].sharding.mesh
+        if mesh.manual_axes:
+            # Inside a `shard_map`, the results vary across devices as `x` does.
+            varying["manual_axis_type"] = avals[0].manual_axis_type
+            varying["sharding"] = jax.NamedSharding(mesh, jax.P())
+        return [
+            jax.core.ShapedArray(r.shape, r.dtype, **varying) for r in results
+        ]
 
     def lower(context: Any, *values: Any, options: Options) -> Any:
         function = choose(options, _lowering_blocker(context, options))

@@ -29,6 +29,8 @@ def scoped_device() -> str:
 
 class TFCudnnKernel(MaskingKernel):
     framework = tf
+    # On a GPU, TensorFlow keeps `int32` arithmetic in host memory.
+    index_dtype = "int64"
     input_conditions = ("is on the GPU", "is not compiled by XLA")
 
     def machine_blockers(self) -> list[Blocker]:
@@ -68,6 +70,14 @@ class TFCudnnKernel(MaskingKernel):
         return codes == {"amd_gpu"}
 
     def run_padded(self, call: RNNCall, lengths: Tensor | None) -> RNNResult:
+        if lengths is not None:
+            lengths = tf.cast(lengths, "int32")
+        # The loop beside the kernel needs sizes that a graph may leave open.
+        features, units = call.kernel.shape[0], call.recurrent_kernel.shape[0]
+        call = call._replace(
+            inputs=tf.ensure_shape(call.inputs, (None, None, features)),
+            states=[tf.ensure_shape(s, (None, units)) for s in call.states],
+        )
         return call.run(self.rnn, lengths=lengths)
 
     def read_steps(self, first: Tensor, steps: Tensor, index: Tensor) -> Tensor:

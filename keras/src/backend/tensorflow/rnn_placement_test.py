@@ -81,6 +81,16 @@ class PretendedGPUTest(testing.TestCase):
         self.assertIn('op: "CudnnRNNV3"', text)
         self.assertIn('op: "CudnnRNNBackpropV3"', text)
 
+    def test_signature_with_unknown_sizes(self):
+        layer, twin = pair()
+        signature = [tf.TensorSpec([None] * 3), tf.TensorSpec([None] * 2)]
+        state = tf.ones((3, 3))
+        function = tf.function(
+            lambda x, s: layer(x, initial_state=[s, s]), signature
+        )
+        expected = twin(X, initial_state=[state, state])
+        self.assertAllClose(function(X, state), expected, atol=1e-5)
+
     def test_cpu_scope_and_xla_get_the_loop(self):
         def on_cpu(layer):
             with tf.device("CPU:0"):

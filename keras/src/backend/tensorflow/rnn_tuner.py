@@ -98,7 +98,7 @@ class TFTuner(Tuner):
 
     def may_tune(self, call: RNNCall) -> bool:
         operands = call.with_tensors().with_bias().operands()
-        watched = [getattr(t, "handle", t) for t in operands]
+        watched = [tf.convert_to_tensor(t) for t in operands]
         is_forward_mode = forwardprop_util.pack_tangents(watched)[1]
         return not (is_forward_mode or is_op_determinism_enabled())
 

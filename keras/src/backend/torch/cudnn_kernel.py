@@ -32,6 +32,12 @@ def _is_transformed() -> bool:
     )
 
 
+def _is_counting_flops() -> bool:
+    """torch's counter takes the fused op for free."""
+    modes = torch.utils._python_dispatch._get_current_dispatch_mode_stack()
+    return any(type(m).__module__ == "torch.utils.flop_counter" for m in modes)
+
+
 def _hold_carry_after(call: RNNCall, lengths: Tensor) -> RNNCall:
     """Adds a feature that keeps an LSTM's carry once a row has ended.
 
@@ -49,7 +55,6 @@ def _hold_carry_after(call: RNNCall, lengths: Tensor) -> RNNCall:
     return call._replace(inputs=inputs.transpose(0, 1), kernel=kernel)
 
 
-@torch.compiler.assume_constant_result
 def _has_bfloat16_kernel() -> bool:
     return (
         torch.cuda.is_available()
@@ -86,8 +91,15 @@ class TorchCudnnKernel(MaskingKernel):
             blockers.append(cudnn.environment_blocker("disabled", text, fix))
         return blockers
 
+    @torch.compiler.assume_constant_result
+    def _lacks_bfloat16(self) -> bool:
+        # Without a GPU it is not known, so a report must not say no.
+        return (
+            self.rnn._is_cuda_cudnn_available() and not _has_bfloat16_kernel()
+        )
+
     def layer_blockers(self, cell_type: str, dtype: str) -> list[Blocker]:
-        if dtype == "bfloat16" and not _has_bfloat16_kernel():
+        if dtype == "bfloat16" and self._lacks_bfloat16():
             message = "bfloat16 needs cuDNN 9.13 and compute capability 8."
             fix = "Use such a machine, or dtype='mixed_float16'."
             return [cudnn.environment_blocker("dtype", message, fix)]
@@ -112,7 +124,7 @@ class TorchCudnnKernel(MaskingKernel):
     def is_exporting(self, inputs: Tensor) -> bool:
         return (
             torch.jit.is_tracing()
-            or torch.compiler.is_exporting()
+            or getattr(torch.compiler, "is_exporting", bool)()
             or super().is_exporting(inputs)
         )
 
@@ -131,6 +143,7 @@ class TorchCudnnKernel(MaskingKernel):
             inputs.device.type == "cpu"
             and not torch.is_autocast_enabled("cpu")
             and type(inputs) in (torch.Tensor, torch.nn.Parameter)
+            and not _is_counting_flops()
         )
 
     def run_padded(self, call: RNNCall, lengths: Tensor | None) -> RNNResult:

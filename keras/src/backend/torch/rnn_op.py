@@ -69,8 +69,13 @@ class _SecondOrderGradient(torch.autograd.Function):
             return None, None, *gradients, *[None] * len(needed)
         # Aliases, so that operands which depend on each other count once.
         operands = [tensor.view_as(tensor) for tensor in ctx.saved_tensors]
-        with torch.backends.cudnn.flags(enabled=False):
+        # Not `cudnn.flags`, which fails once `fp32_precision` has been set.
+        was_enabled = torch.backends.cudnn.enabled
+        torch.backends.cudnn.enabled = False
+        try:
             outputs = ctx.op(*operands)
+        finally:
+            torch.backends.cudnn.enabled = was_enabled
         sources = [x for x, wanted in zip(operands, needed) if wanted]
         found = iter(
             torch.autograd.grad(outputs, sources, gradients, create_graph=True)

@@ -111,6 +111,15 @@ class CPUOpTest(testing.TestCase):
     def test_transform(self, name, transform, masked):
         check_transform(self, name, transform, masked)
 
+    def test_flops_are_still_counted(self):
+        from torch.utils.flop_counter import FlopCounterMode
+
+        layer = layers.LSTM(3)
+        layer.build(X.shape)
+        with FlopCounterMode(display=False) as counter:
+            layer(X)
+        self.assertEqual(counter.get_total_flops(), 2 * 3 * 4 * (2 + 3) * 12)
+
     def test_carry_holds_against_large_weights(self):
         layer = layers.LSTM(3, return_state=True, bias_initializer="ones")
         layer.build(X.shape)
@@ -144,6 +153,7 @@ class SimulatedOpTest(GPUTestCase):
     @parameterized.product(name=NAMES, masked=(False, True))
     def test_second_order(self, name, masked):
         check_transform(self, name, "second_order", masked)
+        self.assertTrue(torch.backends.cudnn.enabled)
         self.assertEqual(self.kernel.forward, 1)
 
     @parameterized.parameters("forward_mode", "jacrev", "vmap")

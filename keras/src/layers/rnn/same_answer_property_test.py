@@ -9,10 +9,8 @@ import os
 import warnings
 from unittest import mock
 
-import hypothesis
 import numpy as np
 import pytest
-from hypothesis import strategies as st
 
 from keras.src import backend
 from keras.src import layers
@@ -25,6 +23,8 @@ from keras.src.layers.rnn import autotune
 from keras.src.testing import gpu_test_case
 from keras.src.testing.gpu_test_case import to_numpy
 from keras.src.testing.rnn_reference import reference_rnn
+
+hypothesis = pytest.importorskip("hypothesis")
 
 # A case takes ten times as long on JAX.
 DEFAULT_EXAMPLES = 50 if config.backend() == "jax" else 120
@@ -72,7 +72,7 @@ def case_from_seed(seed):
 
 
 # Drawn field by field, cases would crowd around the simplest one.
-CASES = st.integers(0, 2**32).map(case_from_seed)
+CASES = hypothesis.strategies.integers(0, 2**32).map(case_from_seed)
 
 
 def make_layer(case, **overrides):
