@@ -30,7 +30,7 @@ class KerasTestModule(pytest.Module):
     `keras.src` and so on, hiding the installed packages.
     """
 
-    def collect(self):
+    def _getobj(self):
         name = ".".join(self.path.relative_to(ROOT).with_suffix("").parts)
         if name not in sys.modules:
             # One of these finders is pytest's, which rewrites assertions.
@@ -41,8 +41,7 @@ class KerasTestModule(pytest.Module):
             spec = next(filter(None, specs))
             sys.modules[name] = importlib.util.module_from_spec(spec)
             spec.loader.exec_module(sys.modules[name])
-        self.obj = sys.modules[name]
-        return super().collect()
+        return sys.modules[name]
 
 
 def pytest_pycollect_makemodule(module_path, parent):
