@@ -49,7 +49,8 @@ class RNNCall(NamedTuple):
         if self.bias is not None:
             return self
         width = self.kernel.shape[1]
-        shape = (2, width) if self.cell_type == "gru" else (width,)
+        has_two = self.cell_type == "gru" and self.reset_after
+        shape = (2, width) if has_two else (width,)
         return self._replace(bias=backend.ops.numpy.zeros(shape, self.dtype))
 
     def operands(self) -> list[Tensor]:

@@ -27,6 +27,13 @@ def scoped_device() -> str:
     return tf.constant(0.0).device
 
 
+def _with_width(tensor: Tensor, width: int) -> Tensor:
+    """The loop beside the kernel needs this size, if a graph left it open."""
+    if tensor.shape[-1] is not None:
+        return tensor
+    return tf.ensure_shape(tensor, (*tensor.shape[:-1], width))
+
+
 class TFCudnnKernel(MaskingKernel):
     framework = tf
     # On a GPU, TensorFlow keeps `int32` arithmetic in host memory.
@@ -72,11 +79,10 @@ class TFCudnnKernel(MaskingKernel):
     def run_padded(self, call: RNNCall, lengths: Tensor | None) -> RNNResult:
         if lengths is not None:
             lengths = tf.cast(lengths, "int32")
-        # The loop beside the kernel needs sizes that a graph may leave open.
-        features, units = call.kernel.shape[0], call.recurrent_kernel.shape[0]
+        units = call.recurrent_kernel.shape[0]
         call = call._replace(
-            inputs=tf.ensure_shape(call.inputs, (None, None, features)),
-            states=[tf.ensure_shape(s, (None, units)) for s in call.states],
+            inputs=_with_width(call.inputs, call.kernel.shape[0]),
+            states=[_with_width(state, units) for state in call.states],
         )
         return call.run(self.rnn, lengths=lengths)
 

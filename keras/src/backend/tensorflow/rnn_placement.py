@@ -102,12 +102,12 @@ def _by_device(kernel: Function, loop: Function, *tensors: Tensor) -> Any:
             "api_implements": interface,
             "api_preferred_device": device,
         }
+        # Calling the `tf.function` itself would count as excessive retracing.
         return tf.function(
             function, autograph=False, experimental_attributes=attributes
-        )
+        ).get_concrete_function(*tensors)
 
-    alternative = implement(kernel, KERNEL_DEVICE)
-    alternative.get_concrete_function(*tensors).add_to_graph()
+    implement(kernel, KERNEL_DEVICE).add_to_graph()
     return implement(loop, LOOP_DEVICE)(*tensors)
 
 

@@ -200,6 +200,13 @@ class TimingTest(testing.TestCase):
         self.assertIsNone(tuning["winner"])
         self.assertIn("time limit", str(tuning["dropped"]))
 
+    def test_layers_with_and_without_bias_share_a_loop(self):
+        for use_bias in (True, False):
+            layer = layers.GRU(2, reset_after=False, use_bias=use_bias)
+            expected = twin_on_loop(layer, X.shape)(X)
+            with autotune.forced(list(autotune.get_tuner().loops())[-1]):
+                self.assertAllClose(layer(X), expected, atol=1e-5)
+
     @pytest.mark.skipif(config.backend() != "tensorflow", reason="TF only")
     def test_xla_loop_has_second_order_and_dynamic_shapes(self):
         import tensorflow as tf
