@@ -1,4 +1,5 @@
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from keras.src.backend.common.rnn_call import RNNCall
@@ -29,6 +30,11 @@ class Tuner:
     def device(self, inputs: Tensor) -> str:
         """Where the call runs, by a name that `keras.device` takes."""
         raise NotImplementedError
+
+    def isolated(self, function: Callable[[], Any]) -> Any:
+        """Calls `function` outside the caller's traces, tapes and scopes."""
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(function).result()
 
     def prepare(
         self, implementation: Implementation, call: RNNCall, training: bool

@@ -63,6 +63,15 @@ class TorchTuner(Tuner):
     def device(self, inputs: Tensor) -> str:
         return str(inputs.device)
 
+    def isolated(self, function: Callable[[], Any]) -> Any:
+        # A second thread would get a second OpenMP pool, and wrong timings.
+        # The hooks keep these tensors from those of `torch.utils.checkpoint`.
+        hooks = torch.autograd.graph.saved_tensors_hooks(
+            torch.detach, lambda x: x
+        )
+        with torch.inference_mode(False), hooks:
+            return function()
+
     def prepare(
         self, implementation: Implementation, call: RNNCall, training: bool
     ) -> Callable[[], Any]:

@@ -7,7 +7,6 @@ import inspect
 import os
 import threading
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 from typing import NamedTuple
 
@@ -177,9 +176,7 @@ def _tune(
 
     with _lock:
         if key not in _cache:
-            # A new thread is outside every trace, tape and scope of this one.
-            with ThreadPoolExecutor(1) as pool:
-                _cache[key] = pool.submit(measure).result()
+            _cache[key] = tuner.isolated(measure)
             if len(_cache) > CACHE_SIZE:
                 _cache.popitem(last=False)
         _cache.move_to_end(key)

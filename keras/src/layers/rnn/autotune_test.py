@@ -200,6 +200,23 @@ class TimingTest(testing.TestCase):
         self.assertIsNone(tuning["winner"])
         self.assertIn("time limit", str(tuning["dropped"]))
 
+    @pytest.mark.skipif(config.backend() != "torch", reason="torch only")
+    def test_inside_checkpoint_and_inference_mode(self):
+        import torch
+        from torch.utils.checkpoint import checkpoint
+
+        layer, x = layers.LSTM(2), ops.array(X).requires_grad_()
+        twin = twin_on_loop(layer, X.shape)
+        y = checkpoint(layer, x, training=True, use_reentrant=False)
+        (actual,), (expected,) = (
+            torch.autograd.grad(output.sum(), x) for output in (y, twin(x))
+        )
+        self.assertAllClose(actual, expected, atol=1e-5)
+        autotune.clear_cache()
+        with torch.inference_mode():
+            layer(X, training=True)
+        self.assertEmpty(tuning_of(layer)["dropped"])
+
     def test_layers_with_and_without_bias_share_a_loop(self):
         for use_bias in (True, False):
             layer = layers.GRU(2, reset_after=False, use_bias=use_bias)
