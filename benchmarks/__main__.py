@@ -10,11 +10,11 @@ import sys
 from pathlib import Path
 
 from benchmarks.chart import draw_chart
-from benchmarks.processes import ROOT
+from benchmarks.run import ROOT
 from benchmarks.run import Run
 from benchmarks.sections import BACKENDS
 from benchmarks.sections import SECTIONS
-from benchmarks.settings import FULL
+from benchmarks.settings import DEFAULT
 from benchmarks.settings import QUICK
 from benchmarks.tables import print_run
 from tools.errors import exit_on_error
@@ -42,10 +42,20 @@ def parse_arguments() -> argparse.Namespace:
         "--rounds",
         type=int,
         metavar="N",
-        help=f"turns per contender, except in fit (default: {FULL.rounds})",
+        help=f"turns per contender, except in fit (default: {DEFAULT.rounds})",
     )
     parser.add_argument(
         "--quick", action="store_true", help="smoke-test on one tiny shape"
+    )
+    parser.add_argument(
+        "--full", action="store_true", help="every case of sweep and padding"
+    )
+    parser.add_argument(
+        "--only",
+        nargs="+",
+        default=[],
+        metavar="WORD",
+        help="the cases of --full that have all these words in their name",
     )
     arguments = parser.parse_args()
     if arguments.rounds is not None and arguments.rounds < 1:
@@ -55,9 +65,14 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> int:
     arguments = parse_arguments()
-    settings = QUICK if arguments.quick else FULL
-    if arguments.rounds:
-        settings = dataclasses.replace(settings, rounds=arguments.rounds)
+    settings = QUICK if arguments.quick else DEFAULT
+    settings = dataclasses.replace(
+        settings,
+        full=arguments.full,
+        only=tuple(arguments.only),
+        rounds=arguments.rounds or settings.rounds,
+        first_rounds=arguments.rounds or settings.first_rounds,
+    )
     run = Run(settings, arguments.output)
     run.measure(
         list(dict.fromkeys(arguments.backends)),

@@ -2,12 +2,17 @@
 
 import itertools
 from collections.abc import Sequence
+from typing import Literal
 from typing import NamedTuple
 
 import numpy as np
 
+Mode = Literal["inference", "training"]
+# "masked" has holes, "left" and "right" are padded, "full" hides nothing.
+Mask = Literal["unmasked", "masked", "left", "right", "full"]
+
 CELLS = ("LSTM", "GRU")
-MODES = ("inference", "training")
+MODES: tuple[Mode, ...] = ("inference", "training")
 VALID_SHARE = 0.7
 
 
@@ -18,12 +23,24 @@ class Shape(NamedTuple):
     features: int
     units: int
 
+    @property
+    def work(self) -> int:
+        """Multiplications for one gate."""
+        inputs = self.features + self.units
+        return self.batch * self.steps * inputs * self.units
+
 
 class Case(NamedTuple):
     cell: str
     shape: Shape
-    mode: str
-    masked: bool
+    mode: Mode
+    mask: Mask = "unmasked"
+    dtype: str = "float32"
+    # "default" is how `fit` and `predict` call a layer. "dynamic" also hides
+    # the batch size and the length from TensorFlow's trace.
+    call: Literal["default", "eager", "dynamic"] = "default"
+    state: Literal["stateless", "stateful"] = "stateless"
+    returns: Literal["sequences", "last"] = "sequences"
 
     @property
     def training(self) -> bool:
@@ -31,12 +48,17 @@ class Case(NamedTuple):
 
     @property
     def labels(self) -> dict[str, str]:
+        """Leaves out the options after `mask` that have their default."""
+        fields = self._asdict() | {"shape": self.shape.name}
         return {
-            "cell": self.cell,
-            "shape": self.shape.name,
-            "mode": self.mode,
-            "mask": "masked" if self.masked else "unmasked",
+            name: value
+            for name, value in fields.items()
+            if name == "mask" or value != self._field_defaults.get(name)
         }
+
+    def ten_times_longer(self) -> "Case":
+        name, steps = f"{self.shape.name}-x10", 10 * self.shape.steps
+        return self._replace(shape=self.shape._replace(name=name, steps=steps))
 
 
 class Data(NamedTuple):
@@ -46,30 +68,48 @@ class Data(NamedTuple):
 
 
 def grid(
-    shapes: Sequence[Shape], modes: Sequence[str], masks: Sequence[bool]
+    shapes: Sequence[Shape],
+    modes: Sequence[Mode] = MODES,
+    masks: Sequence[Mask] = ("unmasked",),
+    cells: Sequence[str] = CELLS,
 ) -> list[Case]:
-    return [Case(*c) for c in itertools.product(CELLS, shapes, modes, masks)]
+    return [Case(*c) for c in itertools.product(cells, shapes, modes, masks)]
 
 
 def make_data(case: Case) -> Data:
     """Gives every process the same arrays for the same case."""
     _, batch, steps, features, units = case.shape
     random = np.random.default_rng(0)
+    time = (steps,) if case.returns == "sequences" else ()
     return Data(
         random.standard_normal((batch, steps, features), "float32"),
-        random.standard_normal((batch, steps, units), "float32"),
-        awkward_mask(batch, steps) if case.masked else None,
+        random.standard_normal((batch, *time, units), "float32"),
+        make_mask(case.mask, batch, steps),
     )
 
 
-def make_weights(shapes: Sequence[Sequence[int]]) -> list[np.ndarray]:
+def make_weights(
+    shapes: Sequence[Sequence[int]], units: int
+) -> list[np.ndarray]:
     """Draws as torch.nn does, so that the gates do not saturate."""
     random = np.random.default_rng(1)
-    bound = shapes[1][0] ** -0.5
-    return [random.uniform(-bound, bound, s).astype("float32") for s in shapes]
+    return [(2 * random.random(s, "float32") - 1) / units**0.5 for s in shapes]
 
 
-def awkward_mask(batch: int, steps: int) -> np.ndarray:
+def make_mask(kind: Mask, batch: int, steps: int) -> np.ndarray | None:
+    if kind == "unmasked":
+        return None
+    if kind == "masked":
+        return _awkward_mask(batch, steps)
+    # Log-normal, like the lengths of sentences. The longest fills its row.
+    random = np.random.default_rng(2)
+    lengths = np.ceil(steps * random.lognormal(-1.65, 0.7, batch))
+    lengths[slice(None) if kind == "full" else lengths.argmax()] = steps
+    mask = np.arange(steps) < lengths[:, None]
+    return mask[:, ::-1].copy() if kind == "left" else mask
+
+
+def _awkward_mask(batch: int, steps: int) -> np.ndarray:
     """Has left padding, holes and, unless it is the only one, an empty row."""
     random = np.random.default_rng(2)
     mask = np.zeros((batch, steps), bool)

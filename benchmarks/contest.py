@@ -3,20 +3,27 @@
 import dataclasses
 import sys
 import time
+from collections.abc import Iterable
 from collections.abc import Iterator
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from benchmarks.processes import CallFailed
-from benchmarks.processes import Worker
+from benchmarks.cases import Case
 from benchmarks.results import Row
 from benchmarks.settings import Settings
+from benchmarks.targets import TARGETS
+from benchmarks.worker.failures import CallFailed
+from benchmarks.worker.memory import HAS_RESIDENT_PEAK
+from benchmarks.workers import Worker
 
-# Relative to an array's largest value. A GPU multiplies in TensorFloat-32.
-_CPU_TOLERANCE = 1e-4
+# Relative to an array's largest value.
+_TOLERANCES = {"float32": 1e-4, "mixed_float16": 3e-2, "mixed_bfloat16": 0.2}
+# A GPU multiplies in TensorFloat-32.
 _GPU_TOLERANCE = 1e-2
+# How often a case that misses its target gets more rounds.
+_RETRIES = 8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,6 +35,16 @@ class Bench:
     build: Worker
     stock: Worker
     settings: Settings
+
+    @property
+    def takes_all(self) -> bool:
+        return self.settings.full or bool(self.settings.only)
+
+    def chosen(self, cases: Iterable[Case], *names: str) -> Iterator[Case]:
+        """Keeps those that have each word of `--only` as a label or name."""
+        for case in cases:
+            if {*case.labels.values(), *names} >= set(self.settings.only):
+                yield case
 
 
 def rotated(names: Sequence[str], turn: int) -> list[str]:
@@ -53,9 +70,10 @@ class Contest:
         self.row = Row({"backend": bench.backend} | labels, bench.device, unit)
         self._bench = bench
         self._entered: list[str] = []
+        self._round = -1
         print(f"  {self.row.place}", file=sys.stderr, flush=True)
-        bench.build.ask("clear")
-        bench.stock.ask("clear")
+        bench.build("clear")
+        bench.stock("clear")
 
     @property
     def contenders(self) -> list[str]:
@@ -63,9 +81,10 @@ class Contest:
 
     def ask(self, name: str, request: str, *arguments: Any) -> Any:
         """Returns `None`, and records why, if the contender fails."""
-        worker = self._bench.stock if name == "stock" else self._bench.build
+        is_stock = name.startswith("stock")
+        worker = self._bench.stock if is_stock else self._bench.build
         try:
-            return worker.ask(request, name, *arguments)
+            return worker(request, name, *arguments)
         except CallFailed as failure:
             self.row.fail(name, str(failure))
             return None
@@ -73,38 +92,92 @@ class Contest:
     def enter(self, name: str, kind: str, *arguments: Any) -> None:
         """Builds a contender and warms it up."""
         self._entered.append(name)
-        if runtime := self.ask(name, "prepare", kind, *arguments):
-            self.row.details.setdefault("runtime", {})[name] = runtime
+        for key, value in (
+            self.ask(name, "prepare", kind, *arguments) or {}
+        ).items():
+            if value:
+                self.row.details.setdefault(key, {})[name] = value
 
     def check_against_stock(self, *names: str) -> None:
         """Disqualifies those whose outputs or gradients are not stock's."""
         if "stock" not in self.contenders:
             return
         expected = self.ask("stock", "results")
-        on_cpu = self.row.device == "cpu"
+        tolerance = _TOLERANCES[self.row.labels.get("dtype", "float32")]
+        if self.row.device != "cpu":
+            tolerance = max(tolerance, _GPU_TOLERANCE)
         for name in names:
             actual = name in self.contenders and self.ask(name, "results")
             if not (actual and expected):
                 continue
             error = largest_error(actual, expected)
-            if error > (_CPU_TOLERANCE if on_cpu else _GPU_TOLERANCE):
+            if error > tolerance:
                 self.row.fail(name, f"differs from stock by {error:.1e}")
             else:
                 self.row.details.setdefault("error", {})[name] = error
 
     def turns(self, rounds: int) -> Iterator[str]:
-        for turn in range(rounds):
-            for name in rotated(self.contenders, turn):
+        for _ in range(rounds):
+            self._round += 1
+            for name in rotated(self.contenders, self._round):
                 time.sleep(self._bench.settings.pause_seconds)
                 yield name
 
-    def measure_time(self) -> None:
+    def measure_time(self, rounds: int = 0, turn_seconds: float = 0) -> None:
         settings = self._bench.settings
-        for name in self.turns(settings.rounds):
-            if seconds := self.ask(name, "time", settings.turn_seconds):
+        budget = turn_seconds or settings.turn_seconds
+        for name in self.turns(rounds or settings.rounds):
+            if seconds := self.ask(name, "time", budget):
                 self.row.record(name, seconds * 1e3)
 
-    def measure_memory(self) -> None:
+    def settle(self, section: str, turn_seconds: float) -> None:
+        """Times a few rounds, and more while noise may explain a miss."""
+        row, settings = self.row, self._bench.settings
+        targets = [t for t in TARGETS if t.section == section and t.covers(row)]
+        for retry in range(1 if settings.quick else 1 + _RETRIES):
+            self.measure_time(settings.first_rounds, turn_seconds)
+            for other in ("stock", "dense", "products"):
+                row.compare("build", other)
+            if row.samples.keys() >= {"dense", "packed"}:
+                faster = min("dense", "packed", key=row.medians.__getitem__)
+                row.compare("build", faster, "build/faster")
+            # A miss beyond doubt still gets a second look.
+            if not any(
+                row.ratios.get(t.ratio, 0) > t.limit
+                and (retry == 0 or min(row.paired[t.ratio]) <= t.limit)
+                for t in targets
+            ):
+                return
+
+    def measure_memory(self, request: str = "peak_memory") -> None:
         for name in self.contenders:
-            if size := self.ask(name, "peak_memory"):
+            if (size := self.ask(name, request)) is not None:
                 self.row.record(name, size / 2**20)
+
+
+def against_stock(bench: Bench, case: Case, unit: str = "ms") -> Contest:
+    contest = Contest(bench, case.labels, unit)
+    contest.enter("build", "layer", case)
+    contest.enter("stock", "layer", case)
+    contest.check_against_stock("build")
+    return contest
+
+
+def at_ten_times(bench: Bench, case: Case, rounds: int) -> Iterator[Row]:
+    """Yields how the time and the memory grow with the length."""
+    on_torch = bench.backend == "torch"
+    rival, kind = ("dense", "dense") if on_torch else ("stock", "layer")
+    for measure, unit in [("time", "ms"), ("memory", "MiB")]:
+        contest = Contest(bench, case.labels | {"measure": measure}, unit)
+        for suffix, sized in [("", case), (" x10", case.ten_times_longer())]:
+            contest.enter(f"build{suffix}", "layer", sized)
+            contest.enter(f"{rival}{suffix}", kind, sized)
+        if measure == "time":
+            contest.measure_time(rounds)
+        elif on_torch:
+            contest.measure_memory()
+        elif HAS_RESIDENT_PEAK:
+            contest.measure_memory("resident_peak")
+        contest.row.compare("build x10", "build")
+        contest.row.compare(f"{rival} x10", rival)
+        yield contest.row

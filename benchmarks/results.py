@@ -18,6 +18,8 @@ class Row:
     unit: str = "ms"
     samples: dict[str, list[float]] = dataclasses.field(default_factory=dict)
     ratios: dict[str, float] = dataclasses.field(default_factory=dict)
+    # Each ratio, round by round.
+    paired: dict[str, list[float]] = dataclasses.field(default_factory=dict)
     failures: dict[str, str] = dataclasses.field(default_factory=dict)
     details: dict[str, Any] = dataclasses.field(default_factory=dict)
 
@@ -32,7 +34,7 @@ class Row:
     @property
     def is_broken(self) -> bool:
         """Stock Keras is known to fail on some inputs. Nothing else may."""
-        return bool(self.failures.keys() - {"stock"})
+        return bool(self.failures.keys() - {"stock", "stock x10"})
 
     def record(self, name: str, sample: float) -> None:
         self.samples.setdefault(name, []).append(sample)
@@ -45,8 +47,10 @@ class Row:
         """Pairs the samples by round, which cancels a drift in speed."""
         if top in self.samples and bottom in self.samples:
             pairs = zip(self.samples[top], self.samples[bottom], strict=True)
-            ratio = statistics.median(a / b for a, b in pairs)
-            self.ratios[name or f"{top}/{bottom}"] = ratio
+            name = name or f"{top}/{bottom}"
+            if ratios := [a / b for a, b in pairs if b]:
+                self.paired[name] = ratios
+                self.ratios[name] = statistics.median(ratios)
 
 
 Sections = dict[str, list[Row]]

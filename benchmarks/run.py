@@ -12,8 +12,6 @@ from typing import Any
 
 from benchmarks.contest import Bench
 from benchmarks.machine import describe_machine
-from benchmarks.processes import start_worker
-from benchmarks.processes import unpack_stock
 from benchmarks.results import STATISTIC
 from benchmarks.results import Sections
 from benchmarks.sections import SECTIONS
@@ -21,8 +19,13 @@ from benchmarks.settings import Settings
 from benchmarks.targets import TARGETS
 from benchmarks.targets import Verdict
 from benchmarks.targets import judge
+from benchmarks.worker.memory import HAS_RESIDENT_PEAK
+from benchmarks.workers import start_worker
 from tools.errors import PatchSetError
-from tools.files import write_atomically
+from tools.project import Project
+from tools.project import unpack_importable
+
+ROOT = Path(__file__).resolve().parent.parent
 
 
 class Run:
@@ -53,7 +56,7 @@ class Run:
         self._output.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix="keras-benchmark-") as name:
             scratch = Path(name)
-            unpack_stock(scratch / "stock")
+            unpack_importable(Project.load(ROOT), scratch / "stock")
             for backend in backends:
                 wanted = [s for s in sections if self._is_due(s, backend)]
                 # Keras's NumPy backend needs JAX.
@@ -66,7 +69,7 @@ class Run:
                     self._measure_backend(backend, wanted, scratch)
         if not self.sections:
             raise PatchSetError(
-                "None of these sections can run on these backends."
+                "These backends, sections and --only words leave no case."
             )
         self._save()
 
@@ -83,7 +86,7 @@ class Run:
             start_worker(backend, scratch) as build,
             start_worker(backend, scratch, scratch / "stock") as stock,
         ):
-            about, about_stock = build.ask("describe"), stock.ask("describe")
+            about, about_stock = build("describe"), stock("describe")
             if not about.pop("is_patched"):
                 raise PatchSetError(
                     "The installed Keras is not this build. Run "
@@ -96,9 +99,12 @@ class Run:
                 if name == "autotune" and not can_tune:
                     self._note(f"Skipped autotune on {backend}: not built in.")
                     continue
+                if name == "footprint" and not HAS_RESIDENT_PEAK:
+                    self._note("Skipped footprint: it needs Linux and glibc.")
+                    continue
                 self._progress(f"{backend}: {name}")
-                rows = self.sections.setdefault(name, [])
-                rows.extend(SECTIONS[name].run(bench))
+                if rows := list(SECTIONS[name].run(bench)):
+                    self.sections.setdefault(name, []).extend(rows)
                 # An interrupted run keeps what it has measured.
                 self._save()
 
@@ -116,8 +122,9 @@ class Run:
                 for name, rows in self.sections.items()
             },
         }
-        text = json.dumps(document, indent=1) + "\n"
-        write_atomically(self._output / "results.json", text.encode())
+        draft = self._output / "results.json.part"
+        draft.write_text(json.dumps(document, indent=1) + "\n")
+        draft.replace(self._output / "results.json")
 
     def _note(self, note: str) -> None:
         self.notes.append(note)

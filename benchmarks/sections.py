@@ -4,11 +4,15 @@ from collections.abc import Callable
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from benchmarks import promises
 from benchmarks.cases import MODES
 from benchmarks.cases import Case
+from benchmarks.cases import Mask
 from benchmarks.cases import grid
 from benchmarks.contest import Bench
 from benchmarks.contest import Contest
+from benchmarks.contest import against_stock
+from benchmarks.contest import at_ten_times
 from benchmarks.corpus import load_corpus
 from benchmarks.results import Row
 
@@ -17,7 +21,8 @@ BACKENDS = (*TRAINABLE_BACKENDS, "numpy")
 
 
 def speed(bench: Bench) -> Iterator[Row]:
-    for case in grid(bench.settings.shapes, MODES, [False, True]):
+    cases = grid(bench.settings.shapes, MODES, ["unmasked", "masked"])
+    for case in bench.chosen(cases):
         contest = _layer_contest(bench, case, "ms")
         contest.measure_time()
         contest.row.compare("build", "stock")
@@ -29,7 +34,7 @@ def speed(bench: Bench) -> Iterator[Row]:
 
 def memory(bench: Bench) -> Iterator[Row]:
     shapes = [s for s in bench.settings.shapes if s.name != "small"]
-    for case in grid(shapes, ["training"], [True]):
+    for case in bench.chosen(grid(shapes, ["training"], ["masked"])):
         contest = _layer_contest(bench, case, "MiB")
         contest.measure_memory()
         contest.row.compare("build", "dense")
@@ -38,22 +43,9 @@ def memory(bench: Bench) -> Iterator[Row]:
 
 
 def scaling(bench: Bench) -> Iterator[Row]:
-    shape = bench.settings.medium
-    measures = [
-        ("time", "ms", Contest.measure_time),
-        ("memory", "MiB", Contest.measure_memory),
-    ]
-    for case in grid([shape], ["training"], [True]):
-        longer = case._replace(shape=shape._replace(steps=10 * shape.steps))
-        for name, unit, measure in measures:
-            contest = Contest(bench, case.labels | {"measure": name}, unit)
-            for suffix, sized in [("", case), (" x10", longer)]:
-                contest.enter(f"build{suffix}", "layer", sized)
-                contest.enter(f"dense{suffix}", "dense", sized)
-            measure(contest)
-            contest.row.compare("build x10", "build")
-            contest.row.compare("dense x10", "dense")
-            yield contest.row
+    cases = grid([bench.settings.medium], ["training"], ["masked"])
+    for case in bench.chosen(cases):
+        yield from at_ten_times(bench, case, bench.settings.rounds)
 
 
 def fit(bench: Bench) -> Iterator[Row]:
@@ -75,8 +67,8 @@ def fit(bench: Bench) -> Iterator[Row]:
 
 def autotune(bench: Bench) -> Iterator[Row]:
     # Only on torch does a mask change which candidates there are.
-    masked = bench.backend == "torch"
-    for case in grid(bench.settings.shapes, MODES, [masked]):
+    mask: Mask = "masked" if bench.backend == "torch" else "unmasked"
+    for case in bench.chosen(grid(bench.settings.shapes, MODES, [mask])):
         contest = Contest(bench, case.labels)
         row = contest.row
         contest.enter("stock", "layer", case)
@@ -116,13 +108,10 @@ def report(bench: Bench) -> Iterator[Row]:
 
 
 def _layer_contest(bench: Bench, case: Case, unit: str) -> Contest:
-    contest = Contest(bench, case.labels, unit)
-    contest.enter("build", "layer", case)
-    contest.enter("stock", "layer", case)
-    contest.check_against_stock("build")
+    contest = against_stock(bench, case, unit)
     if bench.backend == "torch":
         contest.enter("dense", "dense", case)
-        if case.masked:
+        if case.mask != "unmasked":
             contest.enter("packed", "packed", case)
     return contest
 
@@ -139,7 +128,14 @@ SECTIONS = {
     "speed": Section("Time per call", speed, TRAINABLE_BACKENDS),
     "memory": Section("Peak tensor memory in training", memory, ("torch",)),
     "scaling": Section("Ten times the steps", scaling, ("torch",)),
-    "fit": Section("A masked text classifier's fit", fit, TRAINABLE_BACKENDS),
+    "sweep": Section("Against stock", promises.sweep, TRAINABLE_BACKENDS),
+    "footprint": Section(
+        "Resident memory", promises.footprint, TRAINABLE_BACKENDS
+    ),
+    "padding": Section(
+        "Padding and blockers", promises.padding, TRAINABLE_BACKENDS
+    ),
+    "fit": Section("A stacked text model's fit", fit, TRAINABLE_BACKENDS),
     "autotune": Section("Autotuning", autotune, TRAINABLE_BACKENDS),
     "deciding": Section("The cost of deciding", deciding, BACKENDS),
     "report": Section("The cost of explain_cudnn", report, BACKENDS, once=True),

@@ -4,19 +4,51 @@ import dataclasses
 
 from benchmarks.cases import Shape
 
+_SWEEP = (
+    (1, 1, 8, 8),
+    (1, 1, 64, 128),
+    (1, 1, 256, 512),
+    (1, 1, 256, 1024),
+    (1, 4, 256, 512),
+    (1, 16, 256, 1024),
+    (8, 1, 256, 512),
+    (4, 8, 32, 64),
+    (64, 2, 128, 256),
+    (8, 16, 128, 256),
+    (1, 100, 32, 64),
+    (32, 100, 16, 8),
+    (256, 20, 32, 32),
+    (32, 50, 64, 128),
+    (16, 8, 256, 1024),
+)
+
+
+def _named(*sizes: int) -> Shape:
+    return Shape("x".join(map(str, sizes)), *sizes)
+
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
     quick: bool = False
+    full: bool = False
+    only: tuple[str, ...] = ()
     small: Shape = Shape("small", 1, 200, 32, 64)
     medium: Shape = Shape("medium", 32, 100, 64, 128)
     large: Shape = Shape("large", 64, 50, 256, 512)
+    wide: Shape = Shape("wide", 64, 100, 128, 256)
+    long: Shape = Shape("long", 128, 400, 16, 64)
+    sweep: tuple[Shape, ...] = tuple(_named(*sizes) for sizes in _SWEEP)
     rounds: int = 7
+    # The sweep and the padding section start with these, and then go on where
+    # a target is in doubt.
+    first_rounds: int = 3
     turn_seconds: float = 0.08
+    sweep_turn_seconds: float = 0.015
     # Lets the last worker's OpenMP or Eigen threads stop spinning.
     pause_seconds: float = 0.02
-    fit_rounds: int = 3
-    fit_epochs: int = 3
+    changing_calls: int = 3000
+    fit_rounds: int = 2
+    fit_epochs: int = 2
     fit_sentences: int = 2000
     report_layers: int = 100
 
@@ -27,13 +59,19 @@ class Settings:
         return [self.small, self.medium, self.large]
 
 
-FULL = Settings()
+DEFAULT = Settings()
 QUICK = Settings(
     quick=True,
     medium=Shape("medium", 3, 6, 4, 5),
+    wide=Shape("wide", 4, 6, 4, 6),
+    long=Shape("long", 2, 8, 2, 3),
+    sweep=(_named(2, 3, 4, 5),),
     rounds=2,
+    first_rounds=1,
     turn_seconds=0.0,
+    sweep_turn_seconds=0.0,
     pause_seconds=0.0,
+    changing_calls=3,
     fit_rounds=1,
     fit_epochs=1,
     fit_sentences=40,

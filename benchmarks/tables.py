@@ -11,21 +11,27 @@ from benchmarks.results import STATISTIC
 from benchmarks.results import Row
 from benchmarks.run import Run
 from benchmarks.sections import SECTIONS
-from benchmarks.targets import Verdict
+from benchmarks.targets import TARGETS
 
 _STYLES = {"met": "green", "missed": "bold red", "failed": "bold red"}
 # These tables would be too wide. The JSON has every contender's times.
-_FEWER_VALUES = {"speed": ("build", "stock"), "autotune": ("tuned", "stock")}
+_FEWER_VALUES = {
+    "speed": ("build", "stock"),
+    "padding": ("build", "stock"),
+    "autotune": ("tuned", "stock"),
+}
+_WORST_CELLS = 12
 _LEGEND = (
     "build: this Keras. dense: torch.nn without a mask. packed: torch.nn on "
-    "packed, right-padded rows of the same lengths."
+    "packed, right-padded rows of the same lengths. faster: the better of "
+    "those two. products: the valid steps' matrix products alone, as one."
 )
 
 
 def print_run(run: Run) -> None:
     console = Console(markup=False, highlight=False)
     if not console.is_terminal:
-        console.width = 160
+        console.width = 200
     for backend, about in run.backends.items():
         console.print(
             f"{backend} {about['version']}: {run.device_name(backend)}"
@@ -36,16 +42,21 @@ def print_run(run: Run) -> None:
         for row in rows:
             for contender, reason in row.failures.items():
                 console.print(f"{row.place}: {contender} failed: {reason}")
-    console.print(_target_table(run.verdicts))
+    console.print(_target_table(run))
     for note in run.notes:
         console.print(note)
 
 
 def _section_table(name: str, rows: Sequence[Row]) -> Table:
+    title = SECTIONS[name].title
+    if name == "sweep":
+        title += f": the worst of {len(rows)} cells, worst first"
+        rows = sorted(rows, key=lambda row: -row.ratios.get("build/stock", 0))
+        rows = rows[:_WORST_CELLS]
     cells = [_cells(name, row) for row in rows]
     columns = list(dict.fromkeys(key for row in cells for key in row))
     columns.sort(key=lambda column: column == "runtime")
-    table = _table(SECTIONS[name].title, columns)
+    table = _table(title, columns)
     for row in cells:
         table.add_row(*(row.get(column, "") for column in columns))
     return table
@@ -71,10 +82,12 @@ def _cells(section: str, row: Row) -> dict[str, str]:
     return cells
 
 
-def _target_table(verdicts: Sequence[Verdict]) -> Table:
+def _target_table(run: Run) -> Table:
     columns = ["target", "goal", "worst", "where", "cases", "result"]
     table = _table("Targets", columns)
-    for verdict in verdicts:
+    for target, verdict in zip(TARGETS, run.verdicts):
+        if target.section not in run.sections:
+            continue
         table.add_row(
             verdict.title,
             verdict.goal,

@@ -15,12 +15,13 @@ class Target:
     limit: float
     at_least: bool = False
     device: str | None = None
-    # For each label, the values that the target covers, apart by spaces.
+    # For each label, the values that the target covers, apart by spaces. A
+    # row without the label has the value "default".
     only: dict[str, str] = dataclasses.field(default_factory=dict)
 
     def covers(self, row: Row) -> bool:
         return self.device in (None, row.device) and all(
-            row.labels.get(label) in values.split()
+            row.labels.get(label, "default") in values.split()
             for label, values in self.only.items()
         )
 
@@ -35,6 +36,14 @@ class Verdict(NamedTuple):
 
 
 _MASKED_TORCH = {"backend": "torch", "mask": "masked"}
+_PADDED = {"mask": "left right", "measure": "default", "call": "default"}
+_PADDED_TORCH = _PADDED | {"backend": "torch"}
+
+
+def _padding(title: str, ratio: str, limit: float, **only: str) -> Target:
+    return Target(title, "padding", ratio, limit, device="cpu", only=only)
+
+
 TARGETS = (
     Target(
         "Masked torch / unmasked torch.nn, medium and large",
@@ -78,6 +87,79 @@ TARGETS = (
         only={"measure": "memory"},
     ),
     Target("This build / stock, any case", "speed", "build/stock", 1.05),
+    Target("This build / stock, worst cell", "sweep", "build/stock", 1.1),
+    Target(
+        "Peak memory / (1.25 stock + 16 MiB)",
+        "footprint",
+        "build/allowed",
+        1,
+        only={"measure": "peak"},
+    ),
+    Target(
+        "Growth over changing shapes / the same",
+        "footprint",
+        "build/allowed",
+        1,
+        only={"measure": "growth"},
+    ),
+    _padding(
+        "Padded torch / faster torch.nn, inference",
+        "build/faster",
+        0.8,
+        mode="inference",
+        **_PADDED_TORCH,
+    ),
+    _padding(
+        "Padded torch / faster torch.nn, training",
+        "build/faster",
+        0.75,
+        mode="training",
+        **_PADDED_TORCH,
+    ),
+    _padding(
+        "Any other mask / unmasked torch.nn",
+        "build/dense",
+        1.25,
+        backend="torch",
+        mask="masked full",
+    ),
+    _padding(
+        "relu or recurrent dropout / torch.nn.LSTM",
+        "build/dense",
+        1.9,
+        cell="LSTM-relu LSTM-recurrent_dropout",
+    ),
+    _padding(
+        "RNN(cell) and stacked cells / torch.nn",
+        "build/dense",
+        1.3,
+        cell="RNN-LSTMCell RNN-GRUCell stacked-LSTMCell",
+    ),
+    _padding("SimpleRNN / torch.nn.RNN", "build/dense", 1.5, cell="SimpleRNN"),
+    _padding(
+        "Padded JAX / the loop", "build/stock", 0.55, backend="jax", **_PADDED
+    ),
+    _padding(
+        "Padded TensorFlow / the loop",
+        "build/stock",
+        0.55,
+        backend="tensorflow",
+        **_PADDED,
+    ),
+    _padding(
+        "Repeated eager JAX call / the loop's",
+        "build/stock",
+        0.06,
+        call="eager",
+    ),
+    _padding("A mask without padding / stock", "build/stock", 1.1, mask="full"),
+    _padding("First call / stock's", "first call", 3, measure="default"),
+    _padding(
+        "Padded, ten times the steps: time and memory",
+        "build x10/build",
+        12,
+        measure="time memory",
+    ),
     Target(
         "On a GPU: masked torch / bare unmasked cuDNN",
         "speed",
@@ -95,7 +177,7 @@ TARGETS = (
         at_least=True,
         only={"backend": "tensorflow", "shape": "small", "mode": "inference"},
     ),
-    Target("Deciding / smallest layer call", "deciding", "decide/call", 0.05),
+    Target("Deciding / smallest layer call", "deciding", "decide/call", 0.03),
     Target("Report on ten times the layers", "report", "x10/x1", 12),
 )
 

@@ -1,5 +1,7 @@
 """The benchmark's arithmetic, and one tiny run. Nothing here judges speed."""
 
+import dataclasses
+import itertools
 import json
 import os
 import socket
@@ -7,16 +9,19 @@ import socket
 import numpy as np
 import pytest
 
-from benchmarks.cases import awkward_mask
+from benchmarks.cases import make_mask
 from benchmarks.contest import Bench
 from benchmarks.contest import Contest
-from benchmarks.processes import CallFailed
+from benchmarks.promises import sweep_cases
 from benchmarks.results import Row
-from benchmarks.settings import FULL
+from benchmarks.settings import DEFAULT
 from benchmarks.settings import QUICK
 from benchmarks.targets import TARGETS
 from benchmarks.targets import judge
+from benchmarks.worker.failures import CallFailed
 from benchmarks.worker.failures import summarize
+from benchmarks.worker.memory import HAS_RESIDENT_PEAK
+from benchmarks.worker.memory import resident_peak
 from integration_tests.checkouts import ROOT
 from integration_tests.checkouts import python
 
@@ -39,7 +44,7 @@ class FakeWorker:
     def __init__(self, turns, result=1.0, failure=None):
         self.turns, self.result, self.failure = turns, result, failure
 
-    def ask(self, request, name=None, *arguments):
+    def __call__(self, request, name=None, *arguments):
         if request == "prepare" and self.failure:
             raise CallFailed(self.failure)
         if request == "time":
@@ -119,19 +124,71 @@ def test_a_failure_names_no_directory():
     assert summarize(error) == "ValueError: Bad: see c.py"
 
 
-@pytest.mark.parametrize("shape", FULL.shapes, ids=lambda shape: shape.name)
+@pytest.mark.parametrize("shape", DEFAULT.shapes, ids=lambda shape: shape.name)
 def test_the_mask_is_awkward(shape):
-    mask = awkward_mask(shape.batch, shape.steps)
+    mask = make_mask("masked", shape.batch, shape.steps)
     assert 0.65 < mask.mean() < 0.75
     assert not mask[:, 0].any()
     assert (mask[:, :-1] & ~mask[:, 1:]).any()
     assert mask.any(axis=1).all() == (shape.batch == 1)
 
 
+@pytest.mark.parametrize("shape", [DEFAULT.medium, DEFAULT.wide])
+def test_a_quarter_of_a_padded_batch_is_valid(shape):
+    right = make_mask("right", shape.batch, shape.steps)
+    assert 0.22 < right.mean() < 0.3
+    assert right[:, 0].all() and right[:, -1].any()
+    assert (make_mask("left", *right.shape) == right[:, ::-1]).all()
+    assert make_mask("full", *right.shape).all()
+
+
+@pytest.mark.parametrize(
+    "times, rounds, status",
+    [
+        ([1.0], 3, "met"),
+        ([1.5, 1.5, 1.5, 1.0, 1.0, 1.0, 1.0, 1.0, 1.0], 9, "met"),
+        ([1.5], 6, "missed"),
+        ([1.5, 1.5, 1.0], 27, "missed"),
+    ],
+)
+def test_a_doubtful_cell_gets_more_rounds(times, rounds, status):
+    def worker(times):
+        times = itertools.cycle(times)
+        return lambda request, *_: next(times) if request == "time" else None
+
+    settings = dataclasses.replace(DEFAULT, pause_seconds=0)
+    bench = Bench("jax", "cpu", worker(times), worker([1.0]), settings)
+    contest = Contest(bench, {})
+    contest.enter("build", "layer")
+    contest.enter("stock", "layer")
+    contest.settle("sweep", 0)
+    (target,) = [target for target in TARGETS if target.section == "sweep"]
+    assert len(contest.row.samples["build"]) == rounds
+    assert judge(target, {"sweep": [contest.row]}).status == status
+
+
+@pytest.mark.parametrize("backend", ["torch", "jax", "tensorflow"])
+def test_the_default_sweep_takes_every_option_in_each_mode(backend):
+    def options(settings):
+        return {
+            (case.cell, case.mode, option)
+            for case in sweep_cases(Bench(backend, "cpu", None, None, settings))
+            for option in case
+        }
+
+    assert options(DEFAULT) == options(dataclasses.replace(DEFAULT, full=True))
+
+
+@pytest.mark.skipif(not HAS_RESIDENT_PEAK, reason="Needs Linux and glibc.")
+def test_the_resident_peak_counts_what_a_call_frees_again():
+    peaks = [resident_peak(lambda: np.ones(n * 2**17).sum()) for n in (64, 16)]
+    np.testing.assert_allclose(np.divide(peaks, 2**20), [64, 16], atol=4)
+
+
 def test_a_quick_run(tmp_path):
     output = python(
         *"-m benchmarks --quick --backends torch".split(),
-        *"--sections speed memory deciding --output".split(),
+        *"--sections speed memory sweep footprint padding deciding --output".split(),
         tmp_path,
         cwd=ROOT,
         env={"PYTHONPATH": os.getenv("PYTHONPATH", "")},
@@ -145,3 +202,9 @@ def test_a_quick_run(tmp_path):
         assert {"build/stock", "build/dense"} <= row["ratios"].keys()
         assert row["details"]["runtime"].keys() == {"build"}
         assert "build" in row["details"]["error"]
+    assert "worst first" in output
+    measured = {"sweep", "footprint", "padding", "deciding"}
+    for target, result in zip(TARGETS, json.loads(text)["targets"]):
+        elsewhere = any(n in target.title for n in ("JAX", "TensorFlow"))
+        if target.section in measured and not elsewhere:
+            assert result["status"] in ("met", "missed"), target.title

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Usage: shell/benchmark.sh [--quick] [--backends NAME...] [--sections NAME...]
-#                           [--rounds N] [--output DIR]
+#                           [--full] [--only WORD...] [--rounds N] [--output DIR]
 # Sets up .venv, then times this build against stock Keras and torch.nn.
 set -euo pipefail
 source "$(dirname -- "${BASH_SOURCE[0]}")/setup.sh"

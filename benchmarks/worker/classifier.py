@@ -1,4 +1,4 @@
-"""A masked text classifier, written as a user would write it."""
+"""A stacked, padded text classifier, written as a user would write it."""
 
 import time
 from typing import Any
@@ -16,15 +16,14 @@ def fit_classifier(corpus: Corpus, epochs: int) -> dict[str, Any]:
     inputs = keras.utils.pad_sequences(corpus.sentences)
     labels = np.array(corpus.labels)
     split = len(labels) * 4 // 5
-    lstm = keras.layers.LSTM(64)
-    model = keras.Sequential(
-        [
-            keras.Input(inputs.shape[1:], dtype="int32"),
-            keras.layers.Embedding(corpus.vocabulary_size, 64, mask_zero=True),
-            lstm,
-            keras.layers.Dense(len(PACKAGES), activation="softmax"),
-        ]
-    )
+    words = keras.Input(inputs.shape[1:], dtype="int32")
+    # A recurrent layer does not hand its mask on, so each is given it.
+    mask = keras.ops.not_equal(words, 0)
+    x = keras.layers.Embedding(corpus.vocabulary_size, 64)(words)
+    x = keras.layers.LSTM(128, return_sequences=True)(x, mask=mask)
+    lstm = keras.layers.LSTM(128)
+    head = keras.layers.Dense(len(PACKAGES), activation="softmax")
+    model = keras.Model(words, head(lstm(x, mask=mask)))
     model.compile("adam", "sparse_categorical_crossentropy", metrics=["acc"])
     start = time.perf_counter()
     model.fit(inputs[:split], labels[:split], epochs=epochs, verbose=0)

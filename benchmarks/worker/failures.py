@@ -5,6 +5,10 @@ import re
 _LIMIT = 400
 
 
+class CallFailed(Exception):
+    """The framework raised, and the worker lives on."""
+
+
 def summarize(error: BaseException) -> str:
     return f"{type(error).__name__}: {tidy(str(error))}"
 

@@ -1,9 +1,11 @@
-"""Jitted calls on JAX. Everything is an argument, so nothing is folded."""
+"""Calls on JAX. Everything is an argument, so nothing is folded."""
 
 from collections.abc import Callable
 from typing import Any
 
 import jax
+
+from benchmarks.cases import Case
 
 VERSION = jax.__version__
 ERRORS = (jax.errors.JaxRuntimeError,)
@@ -15,22 +17,30 @@ def gpu_name() -> str | None:
     return None if device.platform == "cpu" else device.device_kind
 
 
-def layer_call(
-    layer: Any, training: bool, inputs: Any, upstream: Any, mask: Any
-) -> Callable[[], list]:
+def layer_step(layer: Any, case: Case) -> Callable[..., list]:
     weights = [variable.value for variable in layer.trainable_variables]
     state = [variable.value for variable in layer.non_trainable_variables]
 
-    @jax.jit
-    def step(inputs: Any, weights: list, upstream: Any, mask: Any) -> list:
+    def step(
+        weights: list, state: list, inputs: Any, upstream: Any, mask: Any
+    ) -> tuple[list, list]:
         def forward(inputs: Any, weights: list) -> Any:
             return layer.stateless_call(
-                weights, state, inputs, mask=mask, training=training
-            )[0]
+                weights, state, inputs, mask=mask, training=case.training
+            )
 
-        if not training:
-            return [forward(inputs, weights)]
-        outputs, backward = jax.vjp(forward, inputs, weights)
-        return [outputs, *jax.tree.leaves(backward(upstream))]
+        if not case.training:
+            outputs, updated = forward(inputs, weights)
+            return [outputs], updated
+        outputs, pull, updated = jax.vjp(forward, inputs, weights, has_aux=True)
+        return [outputs, *jax.tree.leaves(pull(upstream))], updated
 
-    return lambda: step(inputs, weights, upstream, mask)
+    if case.call == "eager" and not case.training:
+        return lambda inputs, _, mask: [layer(inputs, mask=mask)]
+    run = step if case.call == "eager" else jax.jit(step)
+
+    def call(*tensors: Any) -> list:
+        results, state[:] = run(weights, state, *tensors)
+        return results
+
+    return call

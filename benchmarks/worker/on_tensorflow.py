@@ -1,9 +1,13 @@
-"""Calls on TensorFlow, in a graph without XLA."""
+"""Calls on TensorFlow."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
+
+import keras
+from benchmarks.cases import Case
 
 VERSION = tf.__version__
 ERRORS = (tf.errors.OpError,)
@@ -22,14 +26,11 @@ def wait(results: Any) -> None:
         tf.test.experimental.sync_devices()
 
 
-def layer_call(
-    layer: Any, training: bool, inputs: Any, upstream: Any, mask: Any
-) -> Callable[[], list]:
+def layer_step(layer: Any, case: Case) -> Callable[..., list]:
     weights = [weight.value for weight in layer.trainable_weights]
 
-    @tf.function(jit_compile=False)
     def step(inputs: Any, upstream: Any, mask: Any) -> list:
-        if not training:
+        if not case.training:
             return [layer(inputs, mask=mask, training=False)]
         with tf.GradientTape() as tape:
             tape.watch(inputs)
@@ -37,4 +38,23 @@ def layer_call(
         gradients = tape.gradient(outputs, [inputs, *weights], upstream)
         return [outputs] + [tf.convert_to_tensor(g) for g in gradients]
 
-    return lambda: step(inputs, upstream, mask)
+    if case.call == "eager":
+        return step
+    model = keras.Sequential([layer])
+    model.compile()
+    function = tf.function(step, jit_compile=model.jit_compile)
+    if case.call == "default":
+        return function
+    time = [None] if case.returns == "sequences" else []
+    mask = (
+        None if case.mask == "unmasked" else tf.TensorSpec([None, None], "bool")
+    )
+    # Traced at the first call, as the other ways to call are.
+    trace = functools.cache(
+        lambda: function.get_concrete_function(
+            tf.TensorSpec([None, None, case.shape.features], case.dtype),
+            tf.TensorSpec([None, *time, case.shape.units], case.dtype),
+            mask,
+        )
+    )
+    return lambda *tensors: trace()(*tensors)

@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Callable
-from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -29,22 +28,26 @@ def wait(results: Any) -> None:
         torch.accelerator.synchronize()
 
 
-def layer_call(
-    layer: Any, training: bool, inputs: Any, upstream: Any, mask: Any
-) -> Callable[[], list]:
-    return _call(
-        lambda: layer(inputs, mask=mask, training=training),
-        training,
+def layer_step(layer: Any, case: Case) -> Callable[..., list]:
+    weights = [weight.value for weight in layer.trainable_weights]
+    return lambda inputs, upstream, mask: _step(
+        lambda: layer(inputs, mask=mask, training=case.training),
+        case.training,
         inputs,
-        [weight.value for weight in layer.trainable_weights],
+        weights,
         upstream,
     )
 
 
 def bare_call(case: Case, packed: bool) -> Callable[[], list]:
     torch.manual_seed(0)
-    module = getattr(torch.nn, case.cell)(
-        case.shape.features, case.shape.units, batch_first=True, device=_DEVICE
+    kind = next(name for name in ("LSTM", "GRU", "RNN") if name in case.cell)
+    module = getattr(torch.nn, kind)(
+        case.shape.features,
+        case.shape.units,
+        num_layers=2 if "stacked" in case.cell else 1,
+        batch_first=True,
+        device=_DEVICE,
     ).train(case.training)
     data = make_data(case)
     inputs = torch.tensor(data.inputs, device=_DEVICE)
@@ -64,7 +67,8 @@ def bare_call(case: Case, packed: bool) -> Callable[[], list]:
             module(rows)[0], batch_first=True, total_length=case.shape.steps
         )[0]
 
-    return _call(forward, case.training, inputs, module.parameters(), upstream)
+    weights = list(module.parameters())
+    return lambda: _step(forward, case.training, inputs, weights, upstream)
 
 
 def peak_memory(call: Callable[[], Any]) -> int:
@@ -83,21 +87,16 @@ def peak_memory(call: Callable[[], Any]) -> int:
     return max(itertools.accumulate(event.nbytes() for event in changes))
 
 
-def _call(
+def _step(
     forward: Callable[[], Any],
     training: bool,
     inputs: Any,
-    weights: Iterable[Any],
+    weights: list,
     upstream: Any,
-) -> Callable[[], list]:
-    sources = [inputs.requires_grad_(training), *weights]
-
-    def infer() -> list:
+) -> list:
+    if not training:
         with torch.no_grad():
             return [forward()]
-
-    def train() -> list:
-        outputs = forward()
-        return [outputs, *torch.autograd.grad(outputs, sources, upstream)]
-
-    return train if training else infer
+    sources = [inputs.requires_grad_(), *weights]
+    outputs = forward()
+    return [outputs, *torch.autograd.grad(outputs, sources, upstream)]

@@ -7,7 +7,10 @@ from typing import Any
 import numpy as np
 
 import keras
+from benchmarks.worker.failures import CallFailed
+from benchmarks.worker.failures import summarize
 from benchmarks.worker.failures import tidy
+from benchmarks.worker.memory import resident_peak
 from benchmarks.worker.steps import KINDS
 from benchmarks.worker.steps import Step
 from benchmarks.worker.steps import framework
@@ -22,6 +25,12 @@ class Service:
         self._steps: dict[str, Step] = {}
         # Collections need not walk the frameworks' own objects every time.
         gc.freeze()
+
+    def answer(self, request: str, *arguments: Any) -> Any:
+        try:
+            return getattr(self, request)(*arguments)
+        except RECORDED_ERRORS as error:
+            raise CallFailed(summarize(error)) from None
 
     def describe(self) -> dict[str, Any]:
         gpu = framework.gpu_name()
@@ -38,19 +47,19 @@ class Service:
         self._steps.clear()
         gc.collect()
 
-    def prepare(self, name: str, kind: str, *arguments: Any) -> str | None:
-        """Traces, compiles and tunes. Returns the layer's `last_runtime`."""
+    def prepare(self, name: str, kind: str, *arguments: Any) -> dict[str, Any]:
+        """Traces, compiles and tunes."""
         step = self._steps[name] = KINDS[kind](*arguments)
-        if step.needs_warm_up:
-            with step.scope():
-                _seconds(step)
-                _seconds(step)
-        return getattr(step.layer, "last_runtime", None)
+        with step.scope():
+            seconds = _seconds(step) if step.needs_warm_up else None
+        runtime = getattr(step.layer, "last_runtime", None)
+        return {"first_call_seconds": seconds, "runtime": runtime}
 
     def results(self, name: str) -> list[np.ndarray]:
         step = self._steps[name]
         with step.scope():
-            return [keras.ops.convert_to_numpy(x) for x in step.call()]
+            results = [keras.ops.cast(x, "float32") for x in step.call()]
+        return [keras.ops.convert_to_numpy(x) for x in results]
 
     def time(self, name: str, budget: float) -> float:
         """Calls until `budget` seconds are spent, and returns the fastest."""
@@ -67,6 +76,9 @@ class Service:
     def peak_memory(self, name: str) -> int:
         gc.collect()
         return framework.peak_memory(self._steps[name].call)
+
+    def resident_peak(self, name: str) -> int:
+        return resident_peak(lambda: _seconds(self._steps[name]))
 
     def fit(self, name: str) -> dict[str, Any]:
         return self._steps[name].call()

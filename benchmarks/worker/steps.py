@@ -8,12 +8,16 @@ from collections.abc import Iterator
 from typing import Any
 from typing import NamedTuple
 
+import numpy as np
+
 import keras
 from benchmarks.cases import Case
+from benchmarks.cases import Data
 from benchmarks.cases import make_data
-from benchmarks.cases import make_weights
 from benchmarks.corpus import Corpus
 from benchmarks.worker.classifier import fit_classifier
+from benchmarks.worker.layers import Products
+from benchmarks.worker.layers import make_layer
 
 framework = importlib.import_module(
     f"benchmarks.worker.on_{keras.backend.backend()}"
@@ -32,17 +36,39 @@ class Step(NamedTuple):
 
 def layer_step(case: Case) -> Step:
     """Its call returns the outputs and, in training, all the gradients."""
-    layer = getattr(keras.layers, case.cell)(
-        case.shape.units, return_sequences=True
-    )
-    data = make_data(case)
-    layer.build(data.inputs.shape)
-    layer.set_weights(make_weights([w.shape for w in layer.weights]))
-    tensors = [
-        None if array is None else keras.ops.convert_to_tensor(array)
-        for array in data
-    ]
-    return Step(framework.layer_call(layer, case.training, *tensors), layer)
+    layer = make_layer(case)
+    step = framework.layer_step(layer, case)
+    tensors = _tensors(make_data(case), layer)
+    return Step(lambda: step(*tensors), layer)
+
+
+def products_step(case: Case) -> Step:
+    mask = make_data(case).mask
+    layer = Products(case)
+    rows = case.shape.batch * case.shape.steps if mask is None else mask.sum()
+    inputs, upstream = (np.ones((rows, n), "float32") for n in layer.w.shape)
+    step = framework.layer_step(layer, case._replace(call="default"))
+    tensors = _tensors(Data(inputs, upstream, None), layer)
+    return Step(lambda: step(*tensors))
+
+
+def changing_step(case: Case, calls: int) -> Step:
+    """Its call is many calls, on shapes up to the case's."""
+    layer = make_layer(case)
+    step = framework.layer_step(layer, case)
+    random = np.random.default_rng(0)
+
+    def call(count: int) -> None:
+        for _ in range(count):
+            shape = case.shape._replace(
+                batch=random.integers(1, case.shape.batch + 1),
+                steps=random.integers(8, case.shape.steps + 1),
+            )
+            data = make_data(case._replace(shape=shape))
+            framework.wait(step(*_tensors(data, layer)))
+
+    call(1 + calls // 50)
+    return Step(lambda: call(calls), layer, needs_warm_up=False)
 
 
 def tuned_step(case: Case) -> Step:
@@ -69,15 +95,12 @@ def smallest_call_step() -> Step:
 
 
 def decision_step() -> Step:
-    rules = _patched("cudnn_rules")
+    decide = _patched("dispatch").decide
     layer, inputs = _smallest_layer()
     states = layer.get_initial_state(1)
-
-    def decide() -> None:
-        rules.find_blockers(layer, inputs, None, False)
-        rules.shape_blockers(layer, inputs, states, None)
-
-    return Step(decide, is_on_device=False)
+    return Step(
+        lambda: decide(layer, inputs, states, None, False), is_on_device=False
+    )
 
 
 def report_step(layers: int) -> Step:
@@ -87,6 +110,14 @@ def report_step(layers: int) -> Step:
     return Step(
         lambda: str(keras.utils.explain_cudnn(model)), is_on_device=False
     )
+
+
+def _tensors(data: Data, layer: Any) -> list[Any]:
+    dtypes = (layer.compute_dtype, layer.compute_dtype, "bool")
+    return [
+        None if array is None else keras.ops.cast(array, dtype)
+        for array, dtype in zip(data, dtypes)
+    ]
 
 
 def _smallest_layer() -> tuple[Any, Any]:
@@ -111,6 +142,8 @@ def _autotuning() -> Iterator[None]:
 
 KINDS: dict[str, Callable[..., Step]] = {
     "layer": layer_step,
+    "products": products_step,
+    "changing": changing_step,
     "tuned": tuned_step,
     "forced": forced_step,
     "dense": functools.partial(bare_step, packed=False),

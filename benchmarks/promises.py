@@ -1,0 +1,148 @@
+"""The sections that hold this build against stock Keras on many cases."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from benchmarks.cases import CELLS
+from benchmarks.cases import Case
+from benchmarks.cases import grid
+from benchmarks.contest import Bench
+from benchmarks.contest import Contest
+from benchmarks.contest import against_stock
+from benchmarks.contest import at_ten_times
+from benchmarks.results import Row
+
+_VARIANTS: list[dict[str, Any]] = [
+    {},
+    {"mask": "right"},
+    {"dtype": "mixed_float16"},
+    {"state": "stateful"},
+    {"mask": "masked", "returns": "last"},
+    {"dtype": "mixed_bfloat16", "mask": "left"},
+    {"returns": "last"},
+    {"mask": "full", "state": "stateful"},
+    {"dtype": "mixed_bfloat16", "state": "stateful", "returns": "last"},
+    # torch has no other way to call than the default.
+    {"call": "eager", "state": "stateful"},
+    {"call": "eager", "mask": "right"},
+    # Only TensorFlow traces without the sizes.
+    {"call": "dynamic"},
+    {"call": "dynamic", "mask": "left", "returns": "last"},
+]
+# For each backend: how many variants apply, and how many a default run takes
+# for each cell, shape and mode.
+_SHARE = {"torch": (9, 4), "jax": (11, 2), "tensorflow": (13, 2)}
+# A CPU without half-precision arithmetic needs seconds for a larger call.
+_HALF_PRECISION_WORK = 2e7
+_PLAIN_CELLS = ("RNN-LSTMCell", "RNN-GRUCell", "stacked-LSTMCell", "SimpleRNN")
+
+
+def sweep_cases(bench: Bench) -> Iterator[Case]:
+    count, taken = _SHARE[bench.backend]
+    for index, plain in enumerate(grid(bench.settings.sweep)):
+        for offset in range(count if bench.takes_all else taken):
+            case = plain._replace(**_VARIANTS[(index * taken + offset) % count])
+            is_cheap = case.shape.work < _HALF_PRECISION_WORK
+            if bench.takes_all or is_cheap or case.dtype == "float32":
+                yield case
+
+
+def sweep(bench: Bench) -> Iterator[Row]:
+    for case in bench.chosen(sweep_cases(bench)):
+        contest = against_stock(bench, case)
+        contest.settle("sweep", bench.settings.sweep_turn_seconds)
+        yield contest.row
+
+
+def padding_cases(bench: Bench) -> Iterator[Case]:
+    medium, wide = bench.settings.medium, bench.settings.wide
+    shapes = [medium, wide] if bench.takes_all else [medium]
+    padded = grid([medium, wide], masks=["right", "left"])
+    for index, case in enumerate(padded):
+        # One side for each case, and both for each cell, shape and mode.
+        if bench.takes_all or index.bit_count() % 2 == 0:
+            yield case
+    yield from grid(shapes, masks=["full"])
+    if bench.backend == "torch":
+        yield from grid(shapes, masks=["masked"])
+        yield from grid(shapes, cells=_PLAIN_CELLS)
+        blocked = ["LSTM-relu", "LSTM-recurrent_dropout"]
+        yield from grid(shapes, ["training"], cells=blocked)
+    if bench.backend == "jax":
+        for case in grid(shapes, ["inference"], ["unmasked", "right"]):
+            yield case._replace(call="eager")
+
+
+def padding(bench: Bench) -> Iterator[Row]:
+    for case in bench.chosen(padding_cases(bench)):
+        contest = against_stock(bench, case)
+        is_padded = case.mask in ("left", "right")
+        if is_padded:
+            contest.enter("products", "products", case)
+        if bench.backend == "torch":
+            contest.enter("dense", "dense", case)
+            if is_padded:
+                contest.enter("packed", "packed", case)
+        contest.settle("padding", bench.settings.turn_seconds)
+        first = contest.row.details.get("first_call_seconds", {})
+        if first.keys() >= {"build", "stock"}:
+            contest.row.ratios["first call"] = first["build"] / first["stock"]
+        yield contest.row
+    cells = CELLS if bench.takes_all else CELLS[:1]
+    longer = grid([bench.settings.medium], ["training"], ["right"], cells)
+    for case in bench.chosen(longer, "x10"):
+        yield from at_ten_times(bench, case, bench.settings.first_rounds)
+
+
+def footprint_cases(bench: Bench) -> Iterator[Case]:
+    medium, long = bench.settings.medium, bench.settings.long
+    last_only = [
+        *grid([long], ["inference"], ["unmasked", "masked"]),
+        Case("LSTM", long, "inference", "right"),
+        Case("LSTM-relu", long, "inference", "masked"),
+        Case("GRU-reset_before", long, "inference"),
+    ]
+    for case in [
+        *(case._replace(returns="last") for case in last_only),
+        *grid([medium], masks=["unmasked", "right"]),
+        *grid([medium], ["training"], ["masked"]),
+    ]:
+        yield case
+        yield case.ten_times_longer()
+
+
+def footprint(bench: Bench) -> Iterator[Row]:
+    for case in bench.chosen(footprint_cases(bench)):
+        contest = Contest(bench, case.labels | {"measure": "peak"}, "MiB")
+        yield _within_allowance(contest, "layer", case)
+    for case in bench.chosen(_changing_cases(bench), "changing"):
+        # Stock Keras is slow with a mask, and JAX compiles for each shape.
+        slow = 5 if case.mask != "unmasked" else 1
+        fewer = 20 if bench.backend == "jax" else slow
+        calls = max(2, bench.settings.changing_calls // fewer)
+        labels = case.labels | {"shape": "changing", "measure": "growth"}
+        contest = Contest(bench, labels, "MiB")
+        contest.row.details["calls"] = calls
+        yield _within_allowance(contest, "changing", case, calls)
+
+
+def _changing_cases(bench: Bench) -> Iterator[Case]:
+    shape = bench.settings.long._replace(batch=64, steps=39)
+    for case in grid([shape], ["training"], ["unmasked", "right"], ["LSTM"]):
+        if bench.backend == "jax":
+            yield case._replace(call="eager", mode="inference")
+        elif bench.backend == "tensorflow":
+            yield case._replace(call="dynamic")
+        else:
+            yield case
+
+
+def _within_allowance(contest: Contest, kind: str, *arguments: Any) -> Row:
+    for name in ("build", "stock"):
+        contest.enter(name, kind, *arguments)
+    contest.measure_memory("resident_peak")
+    row = contest.row
+    for size in row.samples.get("stock", []):
+        row.record("allowed", 1.25 * size + 16)
+    row.compare("build", "allowed")
+    return row

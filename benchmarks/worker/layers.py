@@ -1,0 +1,54 @@
+"""The Keras layer that a case names."""
+
+from typing import Any
+
+import keras
+from benchmarks.cases import Case
+from benchmarks.cases import make_weights
+
+_OPTIONS: dict[str, dict[str, Any]] = {
+    "relu": {"activation": "relu"},
+    "recurrent_dropout": {"recurrent_dropout": 0.2, "seed": 0},
+    "reset_before": {"reset_after": False},
+}
+
+
+def make_layer(case: Case) -> Any:
+    _, batch, steps, features, units = case.shape
+    kind, _, detail = case.cell.partition("-")
+    # The default initializer takes seconds for a large layer.
+    cell = {"recurrent_initializer": "zeros", "dtype": case.dtype}
+    options = {
+        "return_sequences": case.returns == "sequences",
+        "stateful": case.state == "stateful",
+    }
+    if kind in ("RNN", "stacked"):
+        cells = [getattr(keras.layers, detail)(units, **cell) for _ in range(2)]
+        layer = keras.layers.RNN(
+            cells if kind == "stacked" else cells[0],
+            dtype=case.dtype,
+            **options,
+        )
+    else:
+        options |= _OPTIONS.get(detail, {})
+        layer = getattr(keras.layers, kind)(units, **cell, **options)
+    layer.build((batch, steps, features))
+    weights = layer.trainable_weights
+    values = make_weights([weight.shape for weight in weights], units)
+    for weight, value in zip(weights, values):
+        weight.assign(value)
+    return layer
+
+
+class Products(keras.layers.Layer):
+    """All of a cell's matrix products, as if no step waited for another."""
+
+    def __init__(self, case: Case) -> None:
+        super().__init__()
+        _, _, _, features, units = case.shape
+        gates = 4 if case.cell == "LSTM" else 3
+        self.w = self.add_weight((features + units, gates * units))
+        self.built = True
+
+    def call(self, inputs: Any, mask: Any = None, training: Any = None) -> Any:
+        return keras.ops.matmul(inputs, self.w)
