@@ -1,0 +1,1 @@
+"""The `keras-cudnn` command. It lives outside `keras`, to run before it."""
