@@ -1,13 +1,13 @@
-"""Build, install, export or edit the patched Keras. See docs/patches.md."""
+"""Build, install, export or edit the patched Keras."""
 
 import argparse
 from pathlib import Path
 
 from tools import editing
 from tools.errors import exit_on_error
-from tools.export import export_series
 from tools.installed import install_wheel
 from tools.project import Project
+from tools.series import export
 from tools.wheel import build_wheel
 
 
@@ -19,7 +19,7 @@ def parse_arguments() -> argparse.Namespace:
     for flag, help_text in {
         "--install": "also install the wheel into this interpreter",
         "--edit": "assemble build/tree, with one git commit per patch",
-        "--save": "write build/tree back to keras/ and patches/",
+        "--save": "write build/tree back to patches/ and its mirror keras/",
         "--rebase": "move build/tree onto the release in pyproject.toml",
     }.items():
         action.add_argument(flag, action="store_true", help=help_text)
@@ -27,7 +27,7 @@ def parse_arguments() -> argparse.Namespace:
         "--export",
         metavar="DIR",
         type=Path,
-        help="write the series to DIR as patches for `git am`",
+        help="check that the patches apply, and copy them to DIR",
     )
     parser.add_argument(
         "--release",
@@ -43,7 +43,7 @@ def main() -> None:
     arguments = parse_arguments()
     project = Project.load(Path(__file__).resolve().parent, arguments.release)
     if arguments.export:
-        for path in export_series(project, arguments.export):
+        for path in export(project, arguments.export):
             print(path)
     elif arguments.edit:
         editing.edit(project)
@@ -52,7 +52,9 @@ def main() -> None:
         print("\n".join(editing.save(project)) or "Nothing to save.")
     elif arguments.rebase:
         editing.rebase(project)
-        print(f"{project.tree} is on {project.release}. Test it, then --save.")
+        print(
+            f"{project.tree} is on Keras {project.version}. Test, then --save."
+        )
     else:
         wheel = build_wheel(project, project.root / "dist")
         print(wheel)

@@ -2,21 +2,25 @@
 
 import shutil
 import zipfile
+from pathlib import Path
 
+import pip
 import pytest
 
 from integration_tests import checkouts
+from integration_tests.checkouts import PROJECT
 from integration_tests.checkouts import contents
 from integration_tests.checkouts import git
 from integration_tests.synthetic import DESCRIPTION
 from integration_tests.synthetic import FEATURE
 from integration_tests.synthetic import FEATURE_TEST
+from integration_tests.synthetic import FIRST
 from integration_tests.synthetic import LAYER
 from integration_tests.synthetic import LINES
+from integration_tests.synthetic import SECOND
 from integration_tests.synthetic import Checkout
 
-FIRST = "patches/first.patch"
-THIRD = "Add a third\n\nPatch-Name: third"
+COMMAND = "keras_cudnn/__main__.py"
 
 
 @pytest.fixture(scope="module")
@@ -30,35 +34,27 @@ def checkout(template, tmp_path):
 
 
 class TestWheel:
-    def test_holds_the_patched_package_without_tests(self, checkout):
-        wheel = checkout.build()
+    def test_is_the_patches_as_editors_save_them(self, checkout):
+        patch = checkout.root / FIRST
+        crlf = patch.read_bytes().replace(b"\n", b"\r\n")
+        patch.write_bytes(b"\xef\xbb\xbf" + crlf)
+        (checkout.root / "patches/.#0001-Add.patch").touch()
+        (checkout.root / "keras/src/.feature.py.swp").touch()
+        (checkout.root / FEATURE).write_text("only_in_the_mirror = True\n")
+
+        *warning, path = checkout.run().splitlines()
+        assert warning[1:] == [f"  {FEATURE}"]
+        wheel = checkouts.wheel_contents(path)
         assert sorted(checkouts.package_only(wheel)) == [
             "keras/__init__.py",
             "keras/src/__init__.py",
             "keras/src/extra/[new] file.py",
             FEATURE,
             LAYER,
+            COMMAND,
         ]
-        assert b"'hook'" in wheel[LAYER]
-        assert b"'extended'" in wheel[FEATURE]
-        metadata = wheel["keras-1.0+cudnn.1.dist-info/METADATA"]
-        assert b"\nVersion: 1.0+cudnn.1\nRequires-Dist: keras-test" in metadata
-
-    def test_takes_any_direct_edit_and_ignores_litter(self, checkout):
-        (checkout.root / FEATURE).write_text("rewritten = True\n")
-        (checkout.root / "keras/src/.feature.py.swp").touch()
-        (checkout.root / "keras/__pycache__").mkdir()
-        (checkout.root / "keras/__pycache__/x.pyc").touch()
-        assert checkout.build()[FEATURE] == b"rewritten = True\n"
-
-    def test_tolerates_what_editors_do(self, checkout):
-        expected = checkout.build()
-        (checkout.root / "patches/series").write_bytes(
-            b"\xef\xbb\xbf# Order\r\n\r\n first.patch  \r\nsecond # Last"
-        )
-        patch = checkout.root / FIRST
-        patch.write_bytes(patch.read_bytes().replace(b"\n", b"\r\n"))
-        assert checkout.build() == expected
+        assert b"line_5 = 'hook'\n" in wheel[LAYER]
+        assert b"line_20 = 'extended'\n" in wheel[FEATURE]
 
     def test_install_replaces_keras_and_pytest_checks_it(self, checkout):
         with zipfile.ZipFile(
@@ -74,8 +70,9 @@ class TestWheel:
                 "Version: 1\n",
             )
         venv = checkout.home / "venv"
-        checkouts.python("-m", "venv", venv)
+        checkouts.python("-m", "venv", "--without-pip", venv)
         (site,) = venv.glob("lib/*/site-packages")
+        (site / "pip").symlink_to(Path(pip.__file__).parent)
         checkouts.copy_from_root(
             checkout.root, "conftest.py", "integration_tests/markers.py"
         )
@@ -90,7 +87,7 @@ class TestWheel:
 
         def run_pytest(**options):
             return checkouts.python(
-                *("-m", "pytest", "--import-mode=importlib", "keras"),
+                *("-m", "pytest", "keras"),
                 cwd=checkout.root,
                 env={"PYTHONPATH": site, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": 1},
                 **options,
@@ -98,11 +95,14 @@ class TestWheel:
 
         install()
         assert (site / "dependency.py").exists()
-        checkout.replace(FEATURE, "= 1\n", "= 'edited'\n")
-        assert "is older than keras/" in run_pytest(succeeds=False)
-        install()
-        assert "'edited'" in (site / FEATURE).read_text()
         assert "1 passed" in run_pytest()
+        for name, old in (SECOND, "extended"), (COMMAND, "first"):
+            checkout.replace(name, old, "edited")
+            assert "older than the checkout" in run_pytest(succeeds=False)
+            checkout.replace(name, "edited", old)
+        checkout.replace(COMMAND, "first", "edited")
+        install()
+        assert checkouts.run(venv / "bin/keras-cudnn") == "edited\n"
         next(site.glob("keras-*/SOURCE_DIGEST")).unlink()
         assert "is stock Keras" in run_pytest(succeeds=False)
 
@@ -114,15 +114,15 @@ class TestRelease:
         checkout.env["KERAS_RELEASE_ARCHIVE"] = ""
         return archive
 
-    def test_is_downloaded_once_and_again_if_damaged(self, checkout, archive):
-        cached = checkout.home / "cache/keras-cudnn/keras-1.0.tar.gz"
-        cached.parent.mkdir(parents=True)
-        cached.write_text("truncated")
-        published = checkout.index / "keras-1.0.tar.gz"
-        shutil.copy(archive, published)
-        downloaded = checkout.build()
-        published.unlink()
-        assert checkout.build() == downloaded
+    def test_one_download_serves_offline_builds(self, checkout, archive):
+        cache = checkout.home / "cache/keras-cudnn"
+        cache.mkdir(parents=True)
+        (cache / "keras-1.0.tar.gz").write_text("truncated")
+        shutil.copy(archive, checkout.index / "keras-1.0.tar.gz")
+        checkout.run("--edit")
+        assert contents(cache) == contents(checkout.index)
+        shutil.rmtree(checkout.index)
+        assert LAYER in checkout.build()
 
     def test_unreachable(self, checkout, archive):
         error = checkout.error()
@@ -132,13 +132,16 @@ class TestRelease:
 
     def test_wrong_hash_on_the_index(self, checkout, archive):
         (checkout.index / "keras-1.0.tar.gz").write_text("something else")
-        assert "wrong SHA-256" in checkout.error()
-        assert not (checkout.home / "cache/keras-cudnn").exists()
+        assert "Expected sha256" in checkout.error()
+        assert not list(checkout.home.glob("cache/keras-cudnn/keras*"))
 
     def test_wrong_or_missing_local_copy(self, checkout, archive):
-        archive.write_text("something else")
-        assert "SHA-256 is wrong" in checkout.error("--release", archive)
         assert "absent.tgz" in checkout.error("--release", "absent.tgz")
+        for path in archive.with_name(PROJECT.setuptools.filename), archive:
+            path.write_text("something else")
+            error = checkout.error("--release", archive)
+            assert f"{path} is not" in error
+            assert "SHA-256 is wrong" in error
 
 
 class TestBrokenCheckout:
@@ -149,84 +152,69 @@ class TestBrokenCheckout:
         error = checkout.error(*action)
         assert f"{FIRST} does not apply" in error
         assert LAYER in error
-        assert not list(checkout.tree.parent.iterdir())
+        assert not checkout.tree.exists()
         assert not (checkout.home / "out").exists()
 
     @pytest.mark.parametrize(
         "name, text, expected",
         [
-            ("keras/stray.py", "", "No patch owns"),
-            ("patches/stray.patch", "", "not listed in patches/series"),
-            (FEATURE, None, "missing from keras/"),
-            (FIRST, None, "patches that are missing"),
-            (FIRST, "Only words\n", "lacks the line"),
-            (FIRST, "=== changes ===\n", "no description"),
-            (FIRST, "Words\n=== changes ===\n", "changes nothing"),
-            (FIRST, "Words\n=== changes ===\nAdd x\n", "got 'Add x'"),
-            ("patches/series", "first\nsecond\nfirst\n", "listed twice"),
-            ("patches/series", "../first\n", "not a patch name"),
+            (SECOND, "", "does not apply"),
+            (SECOND, "Only words\n", "does not apply"),
             ("pyproject.toml", "", "[tool.keras-patches]"),
+            ("setup.cfg", "tag_build", "[egg_info]"),
         ],
     )
     def test_bad_file_is_named(self, checkout, name, text, expected):
-        if text is None:
-            (checkout.root / name).unlink()
-        else:
-            (checkout.root / name).write_text(text)
+        (checkout.root / name).write_text(text)
         error = checkout.error()
         assert name in error
         assert expected in error
-
-    @pytest.mark.parametrize(
-        "path, expected", [(FEATURE, "by both"), (LAYER, "already has")]
-    )
-    def test_file_added_twice(self, checkout, path, expected):
-        (checkout.root / path).touch()
-        checkout.replace(
-            "patches/second.patch", "Adds:", f"Adds: {path}\nAdds:"
-        )
-        assert expected in checkout.error()
 
     def test_missing_git(self, checkout):
         checkout.env["PATH"] = checkout.index
         assert "git is needed" in checkout.error()
 
 
-class TestExport:
+def test_export_replaces_only_its_own_files(checkout):
+    out = checkout.home / "out"
+    checkout.run("--export", out)
+    assert contents(out) == contents(checkout.root / "patches")
+    (out / "0009-mine.patch").write_text("mine")
+    (checkout.root / SECOND).unlink()
+    checkout.run("--export", out)
+    assert sorted(contents(out)) == [Path(FIRST).name, "0009-mine.patch"]
+    (out / Path(FIRST).name).write_text("mine too")
+    assert "feature.patch exists" in checkout.error("--export", out)
+    assert "outside" in checkout.error("--export", "checkout/patches")
+
+
+class TestEditing:
     def test_git_am_gives_each_commit_of_the_tree(self, checkout):
-        checkout.commit(THIRD, {FEATURE_TEST: None, "notes.bin": "\0\1"})
-        checkout.commit(
-            "Add a fourth\n\nPatch-Name: fourth",
-            {LAYER: None, "keras/src/dos.py": "a = 1\r\nb = 2"},
-        )
+        checkout.commit("Third", {FEATURE_TEST: None, "notes.bin": "\0\1"})
+        checkout.commit("Fourth", {LAYER: None, "keras/src/open.py": "a = 1"})
         checkout.run("--save")
-        expected = git(checkout.tree, "log", "--format=%T")
-        patches = checkout.run("--export", "out").splitlines()
-        assert patches[:2] == ["out/0001-first.patch", "out/0002-second.patch"]
-
+        expected = git(checkout.tree, "log", "--format=%T%B")
+        assert DESCRIPTION in expected
         git(checkout.tree, "reset", "--hard", "release")
-        paths = [checkout.home / patch for patch in patches]
-        git(checkout.tree, "am", "--keep-cr", *paths)
-        assert git(checkout.tree, "log", "--format=%T") == expected
-        message = git(checkout.tree, "log", "-1", "--format=%B", "HEAD~3")
-        assert message.split() == DESCRIPTION.split()
+        git(checkout.tree, "am", *sorted(checkout.root.glob("patches/*")))
+        assert git(checkout.tree, "log", "--format=%T%B") == expected
+        assert sorted(contents(checkout.root / "keras/src")) == [
+            "extra/[new] file.py",
+            "feature.py",
+            "open.py",
+        ]
 
-    def test_replaces_only_its_own_files(self, checkout):
-        out = checkout.home / "out"
-        checkout.run("--export", out)
-        (out / "0009-mine.patch").write_text("mine")
-        git(checkout.tree, "reset", "--hard", "HEAD~")
-        checkout.run("--save")
-        checkout.run("--export", out)
-        assert sorted(contents(out)) == ["0001-first.patch", "0009-mine.patch"]
-        (out / "0001-first.patch").write_text("mine too")
-        assert "0001-first.patch exists" in checkout.error("--export", out)
-        assert "outside" in checkout.error("--export", "checkout/patches")
+    def test_round_trip_changes_nothing(self, checkout):
+        shutil.rmtree(checkout.tree)
+        checkout.run("--edit")
+        # Rewording opens an editor, after which git strips comment lines.
+        reword = "--exec=git commit --amend --date=now"
+        git(checkout.tree, "rebase", reword, "release")
+        git(checkout.tree, "config", "diff.noprefix", "true")
+        assert checkout.run("--save") == "Nothing to save.\n"
 
     def test_ignores_the_users_git(self, checkout):
-        checkout.run("--export", "plain")
-        expected = checkout.stored(), checkout.build()
-
+        expected = checkout.stored()
         hook = checkout.home / "hooks/pre-commit"
         hook.parent.mkdir()
         hook.write_text("#!/bin/sh\nexit 1\n")
@@ -249,31 +237,7 @@ class TestExport:
         shutil.rmtree(checkout.tree)
         checkout.run("--edit")
         checkout.run("--save")
-        checkout.run("--export", "configured")
-        assert (checkout.stored(), checkout.build()) == expected
-        assert contents(checkout.home / "configured") == contents(
-            checkout.home / "plain"
-        )
-
-
-class TestEditing:
-    def test_patch_holds_no_added_content_and_no_hashes(self, checkout):
-        text = (checkout.root / FIRST).read_text(encoding="utf-8")
-        assert text.startswith(
-            f"{DESCRIPTION}\n\n=== changes ===\n"
-            f"Adds: {FEATURE}\nAdds: {FEATURE_TEST}\n\n"
-            f"diff --git a/{LAYER} b/{LAYER}\n--- a/{LAYER}\n"
-        )
-        assert text.count("\n@@") == 1
-
-    def test_round_trip_changes_nothing(self, checkout):
-        history = git(checkout.tree, "log", "--format=%T%B")
-        shutil.rmtree(checkout.tree)
-        checkout.run("--edit")
-        assert git(checkout.tree, "log", "--format=%T%B") == history
-        # Rewording opens an editor, after which git strips comment lines.
-        git(checkout.tree, "rebase", "--exec=git commit --amend", "release")
-        assert checkout.run("--save") == "Nothing to save.\n"
+        assert checkout.stored() == expected
 
     def test_tree_is_importable(self, checkout):
         program = "import keras.src.feature; print(keras.__version__)"
@@ -298,48 +262,50 @@ class TestEditing:
         assert other.stored() == checkout.stored()
         assert git(other.tree, "rev-list", "--count", "release..") == "2"
 
-    def test_dropping_a_patch_removes_its_files_only(self, checkout):
-        series = checkout.root / "patches/series"
-        series.write_text("# Order\nfirst # Upstream\n# Later\nsecond\n")
+    def test_dropping_a_patch_removes_its_files(self, checkout):
         git(checkout.tree, "reset", "--hard", "HEAD~")
-        checkout.commit(THIRD, {LAYER: ""})
         checkout.run("--save")
-        assert series.read_text() == "# Order\nfirst # Upstream\nthird.patch\n"
-        assert not (checkout.root / "patches/second.patch").exists()
+        assert sorted(checkout.stored()) == [FEATURE, FEATURE_TEST, FIRST]
         assert not (checkout.root / "keras/src/extra").exists()
         assert (checkout.root / FEATURE).read_text() == LINES
 
-    def test_direct_edit_joins_the_patch_that_adds_the_file(self, checkout):
+    def test_edit_to_a_patch_reaches_the_tree_and_the_mirror(self, checkout):
         git(checkout.tree, "branch", "mine")
-        checkout.replace(FEATURE, "= 18\n", "= 'direct'\n")
-        assert FEATURE in checkout.error("--save")
+        checkout.replace(SECOND, "'extended'", "'direct'")
+        assert SECOND in checkout.error("--save")
         checkout.run("--edit")
-        assert "'direct'" in git(checkout.tree, "show", f"HEAD~:{FEATURE}")
+        checkout.run("--save")
+        assert "'direct'" in (checkout.root / FEATURE).read_text()
         assert git(checkout.tree, "branch", "--list", "mine") == "mine"
 
-    def test_direct_edit_to_a_later_patchs_lines(self, checkout):
-        checkout.replace(FEATURE, "'extended'", "'direct'")
-        assert "second.patch does not match" in checkout.error("--edit")
+    @pytest.mark.parametrize("name", [FEATURE, "keras/src/new.py"])
+    def test_edit_to_the_mirror_is_kept(self, checkout, name):
+        (checkout.root / name).write_text("direct = True\n")
+        assert name in checkout.error("--save")
+        checkout.run("--edit")
+        assert name in checkout.error("--save")
+        checkout.commit("Third", {name: "direct = 'moved'\n"})
+        (checkout.root / name).unlink()
+        assert f"wrote {name}" in checkout.run("--save")
 
     def test_changes_on_both_sides_are_kept(self, checkout):
-        checkout.commit(THIRD, {LAYER: ""})
-        checkout.replace(FIRST, "# Why", "# Reasons")
+        checkout.commit("Third", {LAYER: ""})
+        (checkout.root / SECOND).unlink()
         assert "not saved" in checkout.error("--edit")
-        assert FIRST in checkout.error("--save")
+        assert SECOND in checkout.error("--save")
 
-    @pytest.mark.parametrize("action", ["--edit", "--save", "--rebase"])
-    def test_uncommitted_work_is_kept(self, checkout, action):
+    def test_uncommitted_work_is_kept(self, checkout):
         (checkout.tree / "keras/src/draft.py").touch()
-        assert "keras/src/draft.py" in checkout.error(action)
+        for action in "--edit", "--save", "--rebase":
+            assert "keras/src/draft.py" in checkout.error(action)
 
     @pytest.mark.parametrize(
         "message, files, expected",
         [
-            ("Unnamed", {LAYER: ""}, "(Unnamed) needs exactly one"),
-            ("Bad\n\nPatch-Name: ../x", {LAYER: ""}, "'../x'"),
-            ("Again\n\nPatch-Name: first", {LAYER: ""}, "Two commits"),
-            ("Patch-Name: third", {LAYER: ""}, "no description"),
-            (THIRD, {}, "changes nothing"),
+            ("Third", {}, "(Third) is empty"),
+            ("Third\n\nKept\n---\nCut", {LAYER: ""}, "(Third) would not"),
+            ("[jax] Third", {LAYER: ""}, "Third) would not"),
+            ("Third", {"keras/dos.py": "a = 1\r\n"}, "(Third) would not"),
         ],
     )
     def test_commit_that_is_no_patch(self, checkout, message, files, expected):
@@ -363,7 +329,7 @@ class TestEditing:
         git(checkout.tree, "add", LAYER)
         git(checkout.tree, "rebase", "--continue")
         assert checkout.run("--save") == f"wrote {FIRST}\n"
-        assert DESCRIPTION.encode() in checkout.stored()[FIRST]
+        assert b"\n# Why" in checkout.stored()[FIRST]
         wheel = checkout.build()
         assert wheel[LAYER] == b"resolved = True\n"
         assert wheel["keras/__init__.py"] == b"__version__ = '2.0'\n"

@@ -7,9 +7,8 @@ import sys
 import zipfile
 from pathlib import Path
 
-from tools.editing import IMPORT_SHIM
-from tools.files import write_files
 from tools.project import Project
+from tools.project import unpack_importable
 
 ROOT = Path(__file__).resolve().parent.parent
 PROJECT = Project.load(ROOT)
@@ -79,11 +78,10 @@ def wheel_contents(wheel):
 
 
 def package_only(files):
-    return {k: v for k, v in files.items() if k.startswith("keras/")}
+    packages = ("keras/", "keras_cudnn/")
+    return {k: v for k, v in files.items() if k.startswith(packages)}
 
 
 def unpack_release(directory):
     """Writes stock Keras to `directory`, importable in place."""
-    write_files(directory, PROJECT.release.files())
-    commit_everything(directory)
-    (directory / "keras/__init__.py").write_text(IMPORT_SHIM)
+    unpack_importable(PROJECT, directory)

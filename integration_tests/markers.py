@@ -6,6 +6,7 @@ import pytest
 def pytest_configure(config):
     for marker in (
         "gpu: runs on a real NVIDIA GPU, and skips itself without one",
+        "exhaustive: takes hours, and runs only with `-m exhaustive`",
         # Keras's own marker, from a conftest.py that the release lacks.
         "requires_trainable_backend: skipped on inference-only backends",
     ):

@@ -1,43 +1,61 @@
-"""Models move between stock Keras and this build, in both directions."""
+"""Models move between this build, stock Keras and the first release."""
 
 import os
-import zipfile
+import shutil
 
 import numpy as np
 import pytest
 
 from integration_tests import checkouts
-from tools.wheel import build_wheel
+from integration_tests.checkouts import ROOT
+from integration_tests.checkouts import git
 
-SCRIPT = checkouts.ROOT / "integration_tests" / "saved_models.py"
-# The file format is the same on all backends, and each costs three imports.
+SCRIPT = ROOT / "integration_tests" / "saved_models.py"
+FIRST_RELEASE = "9b13931"
+# The file format is the same on all backends, and each costs five imports.
 BACKEND = os.environ.get("KERAS_BACKEND", "torch")
 
 
-@pytest.fixture(scope="module")
-def builds(tmp_path_factory):
-    builds = tmp_path_factory.mktemp("builds")
-    checkouts.unpack_release(builds / "stock")
-    with zipfile.ZipFile(build_wheel(checkouts.PROJECT, builds)) as wheel:
-        wheel.extractall(builds / "patched")
-    return builds
+@pytest.fixture
+def patched(wheel, tmp_path):
+    shutil.unpack_archive(wheel, tmp_path / "patched", "zip")
+    return tmp_path / "patched"
 
 
-def test_predictions_are_equal(builds, tmp_path):
-    def run_with(build, *steps):
-        environment = {"KERAS_BACKEND": BACKEND, "PYTHONPATH": builds / build}
-        output = checkouts.python(SCRIPT, *steps, cwd=tmp_path, env=environment)
-        assert f"Imported {builds / build / 'keras/__init__.py'}" in output
+def run_with(build, *steps):
+    environment = {"KERAS_BACKEND": BACKEND, "PYTHONPATH": build}
+    output = checkouts.python(SCRIPT, *steps, cwd=build.parent, env=environment)
+    assert f"Imported {build / 'keras/__init__.py'}" in output
 
-    run_with("stock", "save", "from_stock")
-    run_with("patched", "load", "from_stock", "save", "from_patched")
-    run_with("stock", "load", "from_patched")
 
-    for origin in ("from_stock", "from_patched"):
-        saved = dict(np.load(tmp_path / origin / "save.npz"))
-        loaded = dict(np.load(tmp_path / origin / "load.npz"))
-        assert not np.allclose(*saved["stateful"])
-        for name in saved:
-            np.testing.assert_allclose(
-                loaded[name], saved[name], atol=1e-5, err_msg=f"{name} {origin}"
-            )
+def assert_same_predictions(directory):
+    saved = dict(np.load(directory / "save.npz"))
+    loaded = dict(np.load(directory / "load.npz"))
+    assert not np.allclose(*saved["stateful"])
+    for name in saved:
+        np.testing.assert_allclose(
+            loaded[name], saved[name], atol=1e-5, err_msg=name
+        )
+
+
+def test_to_and_from_stock_keras(patched, tmp_path):
+    stock = tmp_path / "stock"
+    checkouts.unpack_release(stock)
+    run_with(stock, "save", "from_stock")
+    run_with(patched, "load", "from_stock", "save", "from_patched")
+    run_with(stock, "load", "from_patched")
+    assert_same_predictions(tmp_path / "from_stock")
+    assert_same_predictions(tmp_path / "from_patched")
+
+
+def test_from_the_first_release(patched, tmp_path):
+    history = git(ROOT, "rev-list", "HEAD") if (ROOT / ".git").exists() else ""
+    if f"\n{FIRST_RELEASE}" not in f"\n{history}":
+        pytest.skip(f"Needs a full clone, with commit {FIRST_RELEASE}.")
+    git(ROOT, "archive", f"--output={tmp_path / 'source.zip'}", FIRST_RELEASE)
+    shutil.unpack_archive(tmp_path / "source.zip", tmp_path / "source")
+    wheel = checkouts.python("pip_build.py", cwd=tmp_path / "source").strip()
+    shutil.unpack_archive(wheel, tmp_path / "released", "zip")
+    run_with(tmp_path / "released", "save", "models")
+    run_with(patched, "load", "models")
+    assert_same_predictions(tmp_path / "models")

@@ -1,4 +1,10 @@
-"""The real series, exported and applied as an upstream maintainer would."""
+"""The real series, applied with plain git as an upstream maintainer would."""
+
+import contextlib
+import functools
+import os
+import subprocess
+import sys
 
 import pytest
 
@@ -6,69 +12,129 @@ from integration_tests import checkouts
 from integration_tests.checkouts import PROJECT
 from integration_tests.checkouts import ROOT
 from integration_tests.checkouts import git
-from tools.export import export_series
-from tools.files import is_test
-from tools.series import Series
-from tools.wheel import build_wheel
+from tools import series
+from tools.project import IMPORT_SHIM
+from tools.project import unpack
 
 BACKENDS = ("tensorflow", "jax", "torch", "numpy")
-NAMES = [patch.name for patch in Series.load(ROOT).patches]
-FIRST_PATCH_LINE_LIMIT = 700
-# The main run covers the whole series.
-PREFIXES = [(name, backend) for name in NAMES[:1] for backend in BACKENDS] + [
-    (name, "torch") for name in NAMES[1:-1]
-]
-RUN_TESTS = """\
-import sys, keras, pytest
-print("Imported", keras.__file__, "on", keras.backend.backend())
-sys.exit(pytest.main(sys.argv[1:]))
-"""
+NAMES = [patch.stem for patch in PROJECT.patches]
+TESTS = "*_test.py"
+WITHOUT_TESTS = f":(exclude){TESTS}"
+on_each_backend = pytest.mark.parametrize(
+    "backend", BACKENDS, ids="on_{}".format
+)
 
 
 @pytest.fixture(scope="module")
 def tree(tmp_path_factory):
-    """The release after `git am`, with a tag for each patch."""
+    """The release after `git am`, with each patch's name as a tag."""
     tree = tmp_path_factory.mktemp("tree")
-    checkouts.unpack_release(tree)
-    git(tree, "tag", "stock")
-    patches = export_series(PROJECT, tmp_path_factory.mktemp("export"))
-    for name, patch in zip(NAMES, sorted(patches), strict=True):
-        git(tree, "am", patch)
-        git(tree, "tag", f"after-{name}")
+    unpack(PROJECT, tree)
+    checkouts.commit_everything(tree)
+    git(tree, "tag", "release")
+    git(tree, "am", *PROJECT.patches)
+    commits = git(tree, "rev-list", "--reverse", "release..").split()
+    for name, commit in zip(NAMES, commits, strict=True):
+        git(tree, "tag", name, commit)
+    (tree / "keras/__init__.py").write_text(IMPORT_SHIM)
     return tree
 
 
-def test_export_equals_the_wheel(tree, tmp_path):
-    git(tree, "checkout", f"after-{NAMES[-1]}")
-    applied = {
-        path.replace("keras/api/", "keras/"): (tree / path).read_bytes()
-        for path in git(tree, "ls-files", "keras").splitlines()
-        if not is_test(path)
+@pytest.fixture(scope="module")
+def assert_passes(tree):
+    """Runs test files after a patch, with Keras's own pytest settings."""
+    log = tree / ".git/pytest.log"
+    processes = contextlib.ExitStack()
+
+    @functools.cache
+    def server(backend):
+        settings = {"KERAS_BACKEND": backend, "PYTHONPATH": f"{tree}:{ROOT}"}
+        process = subprocess.Popen(
+            [sys.executable, "-m", "integration_tests.forking_pytest", log],
+            cwd=tree,
+            env=os.environ | settings,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        return processes.enter_context(process)
+
+    def assert_passes(name, backend, tests):
+        git(tree, "checkout", name)
+        options = "-p integration_tests.markers -o addopts= -q --tb=short"
+        print(options, *tests, file=server(backend).stdin, flush=True)
+        status, output = server(backend).stdout.readline(), log.read_text()
+        assert status == "0\n", output
+        assert f"Imported {tree / 'keras/__init__.py'} on {backend}" in output
+        assert " passed" in output
+
+    with processes:
+        yield assert_passes
+
+
+def added_lines(tree, name, pathspec):
+    """Maps each file that a patch adds or changes to its new lines' count."""
+    rows = git(
+        *(tree, "diff", "--numstat", "--no-renames", "--diff-filter=d"),
+        *(f"{name}^", name, "--", pathspec),
+    )
+    fields = (row.split("\t") for row in rows.splitlines())
+    return {path: int(added) for added, _, path in fields}
+
+
+def test_keras_directory_mirrors_what_the_series_adds(tree):
+    git(tree, "checkout", NAMES[-1])
+    added = git(
+        *(tree, "diff", "--name-only", "--no-renames", "--diff-filter=A"),
+        *("release", "HEAD", "--", "keras"),
+    )
+    expected = {path: (tree / path).read_bytes() for path in added.split("\n")}
+    mirror = series.read_files(ROOT, "keras")
+    assert series.differences(mirror, expected) == []
+
+
+def test_each_patch_is_small(tree):
+    sizes = {
+        n: sum(added_lines(tree, n, WITHOUT_TESTS).values()) for n in NAMES
     }
-    wheel = checkouts.wheel_contents(build_wheel(PROJECT, tmp_path))
-    assert applied == checkouts.package_only(wheel)
+    assert 0 < sizes[NAMES[0]] <= 350
+    assert {name: size for name, size in sizes.items() if size > 500} == {}
 
 
-def test_first_patch_is_small(tree):
-    statistics = git(
-        *(tree, "diff", "--numstat", "stock", f"after-{NAMES[0]}"),
-        *("--", ":(exclude)*_test.py"),
+def test_first_patch_survives_the_series(tree):
+    added = added_lines(tree, NAMES[0], WITHOUT_TESTS)
+    first = git(tree, "rev-parse", NAMES[0])
+    left = git(tree, "ls-tree", "-r", "--name-only", NAMES[-1], *added).split()
+    surviving = sum(
+        line.startswith(first)
+        for path in left
+        for line in git(tree, "blame", "-l", NAMES[-1], "--", path).splitlines()
     )
-    added = sum(int(line.split()[0]) for line in statistics.splitlines())
-    assert 0 < added <= FIRST_PATCH_LINE_LIMIT, statistics
+    assert surviving / sum(added.values()) >= 0.85
 
 
-@pytest.mark.parametrize("last_patch, backend", PREFIXES)
-def test_prefix_passes_its_own_tests(tree, last_patch, backend):
-    git(tree, "checkout", f"after-{last_patch}")
-    tests = git(tree, "ls-files", "*_test.py").splitlines()
-    assert tests
-    # In the tree, pytest uses Keras's own settings, as upstream's CI would.
-    output = checkouts.python(
-        *("-c", RUN_TESTS, "-p", "integration_tests.markers"),
-        *("-o", "addopts=", "-q", "--tb=short", *tests),
-        cwd=tree,
-        env={"KERAS_BACKEND": backend, "PYTHONPATH": f"{tree}:{ROOT}"},
-    )
-    assert f"Imported {tree / 'keras/__init__.py'} on {backend}" in output
-    assert " passed" in output
+@on_each_backend
+def test_first_patch_passes_its_tests(tree, assert_passes, backend):
+    assert_passes(NAMES[0], backend, added_lines(tree, NAMES[0], TESTS))
+
+
+# After the last patch the tree is the wheel, which the backends' jobs test.
+@pytest.mark.parametrize("name", NAMES[1:-1])
+def test_patch_passes_the_tests_it_touches(tree, assert_passes, name):
+    lines = added_lines(tree, name, WITHOUT_TESTS)
+    weight = {
+        backend: sum(lines[path] for path in lines if backend in path)
+        for backend in ("torch", "jax", "tensorflow")
+    }
+    weight["torch"] = max(weight["torch"], sum(lines.values()) // 4)
+    # A patch with no tests of its own must at least keep the first's passing.
+    tests = added_lines(tree, name, TESTS) or added_lines(tree, NAMES[0], TESTS)
+    assert_passes(name, max(weight, key=weight.get), tests)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("name", NAMES)
+@on_each_backend
+def test_prefix_passes_every_test(tree, assert_passes, name, backend):
+    files = git(tree, "ls-tree", "-r", "--name-only", name).splitlines()
+    assert_passes(name, backend, [f for f in files if f.endswith("_test.py")])

@@ -6,6 +6,7 @@ import shutil
 import tarfile
 
 from integration_tests import checkouts
+from integration_tests.checkouts import PROJECT
 from integration_tests.checkouts import git
 
 LAYER = "keras/src/layer.py"
@@ -13,26 +14,30 @@ FEATURE = "keras/src/feature.py"
 FEATURE_TEST = "keras/src/feature_test.py"
 LINES = "".join(f"line_{number} = {number}\n" for number in range(30))
 DESCRIPTION = """\
-Add a feature, naïvely
+Add a feature
 
-# Why
+# Why, naïvely
 
 | a | b |
-|---|---|
-
----
-
-```diff
-diff --git a/x b/x
---- a/x
-=== changes ===
-```"""
-# Lets `pip download` read the archive's metadata without setuptools.
-_BUILD_SYSTEM = """\
+|---|---|"""
+FIRST = "patches/0001-Add-a-feature.patch"
+SECOND = "patches/0002-Extend-it.patch"
+# The backend lets `pip download` read the metadata without setuptools.
+_PYPROJECT = """\
 [build-system]
 requires = []
 build-backend = "backend"
 backend-path = ["."]
+
+[project]
+name = "keras"
+version = "{}"
+dependencies = ["keras-test-dependency"]
+
+[tool.setuptools.package-dir]
+"" = "."
+"keras" = "keras/api"
+"keras.src" = "keras/src"
 """
 _BACKEND = """\
 import pathlib, shutil
@@ -64,9 +69,15 @@ class Checkout:
     def empty(cls, home):
         checkout = cls(home)
         checkouts.copy_from_root(
-            checkout.root, "tools", "pip_build.py", "LICENSE"
+            checkout.root, "tools", "pip_build.py", "LICENSE", "setup.cfg"
+        )
+        (checkout.root / "keras_cudnn").mkdir()
+        (checkout.root / "keras_cudnn/__main__.py").write_text(
+            "def main(): print('first')\n"
         )
         checkout.index.mkdir()
+        builder = PROJECT.setuptools
+        (checkout.index / builder.filename).write_bytes(builder.read())
         checkout.pin_release("1.0")
         return checkout
 
@@ -76,7 +87,7 @@ class Checkout:
         checkout = cls.empty(home)
         checkout.run("--edit")
         checkout.commit(
-            f"{DESCRIPTION}\n\nPatch-Name: first",
+            DESCRIPTION,
             {
                 LAYER: LINES.replace("= 5\n", "= 'hook'\n"),
                 FEATURE: LINES,
@@ -84,7 +95,7 @@ class Checkout:
             },
         )
         checkout.commit(
-            "Extend it\n\nPatch-Name: second",
+            "Extend it",
             {
                 FEATURE: LINES.replace("= 20\n", "= 'extended'\n"),
                 "keras/src/extra/[new] file.py": "extra = True\n",
@@ -103,7 +114,8 @@ class Checkout:
                 f"Metadata-Version: 2.1\nName: keras\nVersion: {version}\n"
                 "Requires-Dist: keras-test-dependency\n"
             ),
-            "pyproject.toml": _BUILD_SYSTEM,
+            "pyproject.toml": _PYPROJECT.format(version),
+            "keras.egg-info/top_level.txt": "keras\n",
             "backend.py": _BACKEND,
             "keras/api/__init__.py": f"__version__ = '{version}'\n",
             "keras/src/__init__.py": "",
@@ -116,10 +128,10 @@ class Checkout:
                 member.size = len(text)
                 tar.addfile(member, io.BytesIO(text.encode()))
         digest = hashlib.sha256(archive.read_bytes()).hexdigest()
-        (self.root / "pyproject.toml").write_text(
-            f'[tool.keras-patches]\nversion = "{version}"\n'
-            f'sha256 = "{digest}"\nrevision = 1\n'
-        )
+        settings = (checkouts.ROOT / "pyproject.toml").read_text()
+        settings = settings.replace(f'"{PROJECT.version}"', f'"{version}"')
+        settings = settings.replace(PROJECT.release.sha256, digest)
+        (self.root / "pyproject.toml").write_text(settings)
 
     def run(self, *arguments, **options):
         script = self.root / "pip_build.py"
@@ -167,4 +179,4 @@ class Checkout:
         path.write_text(text.replace(old, new), encoding="utf-8")
 
     def build(self, *arguments):
-        return checkouts.wheel_contents(self.run(*arguments).strip())
+        return checkouts.wheel_contents(self.run(*arguments).splitlines()[-1])

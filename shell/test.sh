@@ -1,27 +1,31 @@
 #!/usr/bin/env bash
 # Usage: shell/test.sh [JOB...]
 # Sets up .venv, then runs the named jobs (default: all), two at a time.
+# `integration` stands for `series tooling programs`. `prefixes` takes hours and
+# runs only if named: every test, after every patch, on every backend.
 set -euo pipefail
 source "$(dirname -- "${BASH_SOURCE[0]}")/setup.sh"
 
 # Lint reports at once. Then the longest first, to keep both cores busy.
-all_jobs=(lint integration tensorflow jax torch numpy types)
+all_jobs=(lint tensorflow jax series torch programs tooling numpy types)
 
 check() {
+    local series=integration_tests/series_test.py
+    local tooling=(integration_tests/{build,types,wheel}_test.py)
     case $1 in
         lint)
             local status=0
             ruff check . || status=1
             ruff format --check . && return "$status"
             ;;
-        types)
-            local path paths=()
-            for path in pip_build.py tools keras benchmarks examples; do
-                [[ ! -e $path ]] || paths+=("$path")
-            done
-            mypy "${paths[@]}"
+        types) python -m tools.typecheck ;;
+        series) pytest -q "$series" ;;
+        tooling) pytest -q "${tooling[@]}" ;;
+        programs)
+            pytest -q integration_tests keras_cudnn \
+                --ignore="$series" "${tooling[@]/#/--ignore=}"
             ;;
-        integration) pytest -q integration_tests ;;
+        prefixes-*) pytest -q "$series" -m exhaustive -k "on_${1#*-}" ;;
         *) KERAS_BACKEND=$1 pytest -q keras ;;
     esac
 }
@@ -37,11 +41,21 @@ run_job() {
     [[ $verdict == passed ]]
 }
 
-for job in "$@"; do
-    [[ " ${all_jobs[*]} " == *" $job "* ]] ||
-        fail "There is no job '$job'. Choose from: ${all_jobs[*]}."
-done
 (($#)) || set -- "${all_jobs[@]}"
+jobs=()
+for job in "$@"; do
+    case $job in
+        integration) jobs+=(series programs tooling) ;;
+        prefixes) jobs+=(prefixes-{tensorflow,jax,torch,numpy}) ;;
+        *)
+            [[ " ${all_jobs[*]} " == *" $job "* ]] ||
+                fail "There is no job '$job'." \
+                    "Choose from: ${all_jobs[*]} integration prefixes."
+            jobs+=("$job")
+            ;;
+    esac
+done
+set -- "${jobs[@]}"
 
 set_up requirements.txt
 cd "$root"
@@ -49,6 +63,10 @@ unset PYTHONPATH KERAS_BACKEND
 logs=$(mktemp -d)
 trap 'rm -rf "$logs"' EXIT
 export logs KERAS_HOME=$logs/keras-home PATH=$venv/bin:$PATH
+# Each job has one core, and the tests' shapes are too small to share out.
+export OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 TF_NUM_INTRAOP_THREADS=1
+export XLA_FLAGS=${XLA_FLAGS:---xla_backend_optimization_level=0 \
+--xla_cpu_multi_thread_eigen=false}
 export -f check run_job
 
 echo "Running: $*"

@@ -1,4 +1,4 @@
-"""What pip_build.py calls. Uses only the standard library and git."""
+"""What pip_build.py calls. Git and setuptools do the work."""
 
 import sys
 

@@ -1,25 +1,29 @@
 """The PEP 517 build backend behind `pip install .`."""
 
-import io
-import tarfile
+import shutil
+import tempfile
 from pathlib import Path
 
 from tools import wheel
 from tools.errors import PatchSetError
 from tools.errors import exit_on_error
-from tools.files import File
-from tools.files import read_file
-from tools.files import read_files
 from tools.project import Project
-from tools.series import read_stored
+from tools.project import unpack
+from tools.series import LITTER
 
 _ROOT = Path(__file__).resolve().parent.parent
+_DIRECTORIES = ("keras", "keras_cudnn", "patches", "tools")
+_FILES = ("LICENSE", "pip_build.py", "pyproject.toml", "setup.cfg")
 
 
 @exit_on_error()
 def get_requires_for_build_wheel(config_settings: object = None) -> list[str]:
-    # Asking for nothing otherwise keeps isolated builds working offline.
-    return ["pip"] if Project.load(_ROOT).release.needs_download() else []
+    # Asking only for what is missing keeps isolated builds working offline.
+    project = Project.load(_ROOT)
+    if not project.release.is_at_hand():
+        return ["pip"]
+    missing = wheel.lacks_setuptools(project)
+    return [project.setuptools.requirement] if missing else []
 
 
 get_requires_for_build_sdist = get_requires_for_build_wheel
@@ -38,26 +42,26 @@ def build_wheel(
 def build_sdist(sdist_directory: str, config_settings: object = None) -> str:
     """Packs the patch set itself, not the release that it applies to."""
     project = Project.load(_ROOT)
-    files = read_stored(_ROOT) | read_files(_ROOT, "tools")
-    for path in ("LICENSE", "pip_build.py", "pyproject.toml"):
-        files[path] = read_file(_ROOT / path)
-    files["PKG-INFO"] = File(wheel.metadata(project))
     name = f"keras-{project.wheel_version}"
-    with tarfile.open(Path(sdist_directory, f"{name}.tar.gz"), "w:gz") as sdist:
-        for path, file in files.items():
-            member = tarfile.TarInfo(f"{name}/{path}")
-            member.size = len(file.content)
-            member.mode = 0o755 if file.executable else 0o644
-            sdist.addfile(member, io.BytesIO(file.content))
+    with tempfile.TemporaryDirectory() as directory:
+        release, sdist = Path(directory, "release"), Path(directory, name)
+        unpack(project, release)
+        litter = shutil.ignore_patterns(*LITTER)
+        for source in _DIRECTORIES:
+            shutil.copytree(_ROOT / source, sdist / source, ignore=litter)
+        for source in _FILES:
+            shutil.copy(_ROOT / source, sdist)
+        metadata = (release / "PKG-INFO").read_text("utf-8")
+        old = f"\nVersion: {project.version}\n"
+        new = f"\nVersion: {project.wheel_version}\n"
+        (sdist / "PKG-INFO").write_text(metadata.replace(old, new, 1), "utf-8")
+        base = Path(sdist_directory, name).resolve()
+        shutil.make_archive(str(base), "gztar", directory, name)
     return f"{name}.tar.gz"
 
 
 @exit_on_error()
-def build_editable(
-    wheel_directory: str,
-    config_settings: object = None,
-    metadata_directory: str | None = None,
-) -> str:
+def build_editable(*arguments: object, **options: object) -> str:
     raise PatchSetError(
         "keras/ is not a whole package, so it cannot be installed as editable. "
         "Run `python pip_build.py --edit` and set PYTHONPATH=build/tree."

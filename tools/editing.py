@@ -1,198 +1,151 @@
-"""The editing loop between the stored series and the git tree build/tree."""
+"""The editing loop between patches/ and the git repository build/tree."""
 
+import contextlib
 import hashlib
 import json
+import os
+import shutil
 from pathlib import Path
 
-from tools import history
-from tools.assemble import commit_release
-from tools.assemble import commit_series
+from tools import series
 from tools.errors import PatchSetError
 from tools.errors import listing
-from tools.files import LITTER
-from tools.files import Files
-from tools.files import encode
-from tools.files import write_atomically
-from tools.files import write_files
-from tools.git import GitError
-from tools.git import Repository
-from tools.git import temporary_repository
+from tools.git import git
+from tools.project import IMPORT_SHIM
 from tools.project import Project
-from tools.series import ORDER_PATH
-from tools.series import Series
-from tools.series import parse_order
-from tools.series import read_stored
 
-# In build/tree/.git: what both sides held after the last --edit or --save.
-_LAST_SYNC = "last-sync.json"
-IMPORT_SHIM = '''\
-"""Makes this tree importable in place. Not part of any patch."""
-
-import os as _os
-
-# The wheel has the content of api/ at the root of the package.
-__path__.append(_os.path.join(_os.path.dirname(__file__), "api"))
-
-from keras.api import *  # noqa: E402, F403
-from keras.api import __version__  # noqa: E402
-'''
+# The tree's HEAD, and the stored files that it accounts for, as of the last
+# --edit or --save. Whatever differs from that is somebody's unsaved work.
+_SYNCED = ".git/synced.json"
 
 
 def edit(project: Project) -> None:
-    """Creates the tree, or brings it up to date with the stored series."""
-    series = Series.load(project.root)
-    tree = _open_tree(project) if project.tree.exists() else None
-    if tree and _history_digest(tree) != _last_sync(tree)[0]:
+    """Creates the tree, or brings it up to date with patches/."""
+    tree = project.tree
+    head, known = _last_sync(tree) if tree.exists() else (None, {})
+    if head and head != git(tree, "rev-parse", "HEAD"):
         raise PatchSetError(
-            f"{project.tree} has commits that are not saved. Run --save, or "
-            "move the tree away to start again from keras/ and patches/."
+            f"{tree} has commits that are not saved. Run --save, or move the "
+            "tree away to start again from patches/."
         )
-    project.tree.parent.mkdir(exist_ok=True)
-    with temporary_repository(project.tree.parent) as fresh:
-        commit_series(fresh, project.release, series, history.commit_message)
-        if tree is None:
-            _prepare_for_people(fresh)
-            tree = Repository(fresh.path.rename(project.tree))
-        elif _history_digest(fresh) != _history_digest(tree):
-            # In place, so that other branches and stashes survive.
-            tree.run("reset", "--hard", _fetch(tree, fresh))
-    _record_sync(project, tree)
+    with series.assembled(project, project.patches) as fresh:
+        mirror = _digests(series.added_files(fresh))
+        if head:  # In place, so that other branches and stashes survive.
+            git(tree, "reset", "--hard", _fetch(tree, fresh))
+        else:
+            (fresh / "keras/__init__.py").write_text(IMPORT_SHIM)
+            (fresh / ".git/info").mkdir()
+            excluded = "\n".join(["/keras/__init__.py", *series.LITTER, ""])
+            (fresh / ".git/info/exclude").write_text(excluded)
+            # By default, rewording a commit deletes its Markdown headings.
+            git(fresh, "config", "core.commentChar", ";")
+            git(fresh, "config", "core.autocrlf", "false")
+            tree.parent.mkdir(exist_ok=True)
+            shutil.move(fresh, tree)
+    # A direct edit under keras/ is in no patch, so it stays unaccounted for.
+    accounted = {
+        name: digest
+        for name, digest in _digests(_stored(project)).items()
+        if name.startswith("patches/")
+        or digest in (mirror.get(name), known.get(name))
+    }
+    _record_sync(tree, accounted)
 
 
 def save(project: Project) -> list[str]:
     """Stores the tree's commits, and returns a line per file changed."""
-    tree = _open_tree(project)
-    with temporary_repository() as pristine:
-        commit_release(pristine, project.release)
-        if pristine.content_id("HEAD") != tree.content_id(tree.commits()[0]):
+    _, known = _last_sync(project.tree)
+    with series.assembled(project, []) as scratch:
+        tip = _fetch(scratch, project.tree)
+        if git(scratch, "diff", "--name-only", _root(scratch, tip), "release"):
             raise PatchSetError(
-                f"The first commit in {project.tree} is not {project.release}."
-                " If pyproject.toml names a new release, run --rebase."
+                f"The first commit in {project.tree} is not Keras "
+                f"{project.version}. After pinning a new release, run --rebase."
             )
-    old = read_stored(project.root)
-    new = history.read_series(tree).to_stored(old.get(ORDER_PATH))
-    _refuse_to_overwrite_edits(_last_sync(tree)[1], old, new)
-
-    changed = {path: new[path] for path in new if new[path] != old.get(path)}
-    removed = sorted(old.keys() - new.keys())
-    for path in removed:
-        _remove(project.root, path)
-    write_files(project.root, changed)
-    _record_sync(project, tree)
-    return [f"wrote {path}" for path in sorted(changed)] + [
-        f"removed {path}" for path in removed
-    ]
+        new = series.format_patches(scratch, tip) | series.added_files(scratch)
+    old = _stored(project)
+    changed, now = series.differences(old, new), _digests(old)
+    if edited := [
+        name
+        for name in changed
+        if now.get(name) != known.get(name)
+        and (name in now or name.startswith("patches/"))
+    ]:
+        raise PatchSetError(
+            f"Saving would undo changes made outside build/tree to:"
+            f"{listing(edited)}\nTake in a change to patches/ with --edit. "
+            "keras/ is only a mirror: commit the change in build/tree, then "
+            "delete the file here."
+        )
+    for name in changed:
+        path = project.root / name
+        if name in new:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(new[name])
+        else:
+            path.unlink()
+            with contextlib.suppress(OSError):
+                os.removedirs(path.parent)
+    _record_sync(project.tree, _digests(new))
+    return [f"{'wrote' if n in new else 'removed'} {n}" for n in changed]
 
 
 def rebase(project: Project) -> None:
-    """Replays the tree's patches on the release that is now pinned."""
-    tree = _open_tree(project)
-    old_release = tree.commits()[0]
-    with temporary_repository() as pristine:
-        commit_release(pristine, project.release)
-        tree.run("tag", "--force", "release", _fetch(tree, pristine))
+    """Replays the tree's commits on the release that is pinned."""
+    tree = project.tree
+    _last_sync(tree)
+    with series.assembled(project, []) as pristine:
+        git(tree, "tag", "--force", "release", _fetch(tree, pristine))
     try:
-        tree.run("rebase", "--onto", "release", old_release)
-    except GitError:
-        conflicts = tree.run("diff", "--name-only", "--diff-filter=U")
+        git(tree, "rebase", "--onto", "release", _root(tree, "HEAD"))
+    except PatchSetError:
+        conflicts = git(tree, "diff", "--name-only", "--diff-filter=U")
         if not conflicts:
             raise
         raise PatchSetError(
-            f"A patch conflicts with {project.release} in:"
-            f"{listing(conflicts.splitlines())}\nResolve that in "
-            f"{project.tree}, run `git rebase --continue` there, then --save."
+            f"A patch conflicts with Keras {project.version} in:"
+            f"{listing(conflicts.splitlines())}\nResolve that in {tree}, run "
+            "`git rebase --continue` there, then --save."
         ) from None
 
 
-def _open_tree(project: Project) -> Repository:
-    """The tree, provided that all work in it is committed on a branch."""
-    tree = Repository(project.tree)
-    if not project.tree.exists():
-        raise PatchSetError(f"There is no {project.tree}. Run --edit first.")
-    if not (tree.git_dir / _LAST_SYNC).is_file():
-        raise PatchSetError(
-            f"{project.tree} was not made by --edit. Move it away."
-        )
+def _last_sync(tree: Path) -> tuple[str, dict[str, str]]:
+    """Also checks that all work in the tree is committed on a branch."""
     unfinished = ("rebase-merge", "rebase-apply", "sequencer", "MERGE_HEAD")
-    if any((tree.git_dir / name).exists() for name in unfinished):
-        raise PatchSetError(
-            f"A rebase, merge or cherry-pick is under way in {project.tree}. "
-            "Finish or abort it."
-        )
-    # Saving from an earlier commit would drop the patches after it.
-    if not tree.run("branch", "--show-current"):
-        raise PatchSetError(
-            f"HEAD is detached in {project.tree}. Switch to a branch."
-        )
-    if status := tree.run("status", "--porcelain", "--untracked-files=all"):
-        raise PatchSetError(
-            f"{project.tree} has uncommitted changes. Commit or discard "
-            f"them:{listing(status.splitlines())}"
-        )
-    return tree
+    if not tree.exists():
+        problem = "does not exist. Run --edit first."
+    elif not (tree / _SYNCED).is_file():
+        problem = "was not made by --edit, or by an older one. Move it away."
+    elif any((tree / ".git" / name).exists() for name in unfinished):
+        problem = "has a rebase, merge or `git am` under way. Finish it."
+    elif not git(tree, "branch", "--show-current"):
+        problem = "has a detached HEAD. Switch to a branch."
+    elif status := git(tree, "status", "--short", "--untracked-files=all"):
+        problem = f"has uncommitted changes:{listing(status.splitlines())}"
+    else:
+        return json.loads((tree / _SYNCED).read_text())
+    raise PatchSetError(f"{tree} {problem}")
 
 
-def _prepare_for_people(tree: Repository) -> None:
-    (tree.path / "keras" / "__init__.py").write_text(IMPORT_SHIM)
-    excluded = ["/keras/__init__.py", *LITTER, ""]
-    (tree.git_dir / "info" / "exclude").write_text("\n".join(excluded))
-    # By default, rewording a commit would delete its Markdown headings.
-    tree.run("config", "core.commentChar", ";")
-    tree.run("config", "core.autocrlf", "false")
+def _record_sync(tree: Path, digests: dict[str, str]) -> None:
+    git(tree, "tag", "--force", "release", _root(tree, "HEAD"))
+    head = git(tree, "rev-parse", "HEAD")
+    (tree / _SYNCED).write_text(json.dumps([head, digests]))
 
 
-def _fetch(tree: Repository, source: Repository) -> str:
-    tree.run("fetch", "--no-tags", str(source.path), "HEAD")
-    return tree.run("rev-parse", "FETCH_HEAD")
+def _stored(project: Project) -> dict[str, bytes]:
+    patches = {f"patches/{p.name}": p.read_bytes() for p in project.patches}
+    return patches | series.read_files(project.root, "keras")
 
 
-def _refuse_to_overwrite_edits(
-    synced: dict[str, str], old: Files, new: Files
-) -> None:
-    now, after = _file_digests(old), _file_digests(new)
-    edited = [
-        path
-        for path in sorted(synced.keys() | now.keys())
-        if now.get(path) not in (synced.get(path), after.get(path))
-    ]
-    if edited:
-        raise PatchSetError(
-            "Saving would undo changes made outside build/tree "
-            f"to:{listing(edited)}\nIf the tree has nothing new, run --edit. "
-            "Otherwise see 'Changes on both sides' in docs/patches.md."
-        )
+def _digests(files: dict[str, bytes]) -> dict[str, str]:
+    return {name: hashlib.sha256(files[name]).hexdigest() for name in files}
 
 
-def _remove(root: Path, name: str) -> None:
-    path = root / name
-    path.unlink()
-    for directory in path.parents:
-        if directory == root or any(directory.iterdir()):
-            break
-        directory.rmdir()
+def _fetch(tree: Path, source: Path) -> str:
+    git(tree, "fetch", "--no-tags", source, "HEAD")
+    return git(tree, "rev-parse", "FETCH_HEAD")
 
 
-def _record_sync(project: Project, tree: Repository) -> None:
-    tree.run("tag", "--force", "release", tree.commits()[0])
-    state = [_history_digest(tree), _file_digests(read_stored(project.root))]
-    write_atomically(tree.git_dir / _LAST_SYNC, encode(json.dumps(state)))
-
-
-def _last_sync(tree: Repository) -> tuple[str, dict[str, str]]:
-    commits, files = json.loads((tree.git_dir / _LAST_SYNC).read_bytes())
-    return commits, files
-
-
-def _history_digest(tree: Repository) -> str:
-    """Covers contents and messages, but not authors or dates."""
-    commits = [(tree.content_id(c), tree.message(c)) for c in tree.commits()]
-    return hashlib.sha256(encode(repr(commits))).hexdigest()
-
-
-def _file_digests(stored: Files) -> dict[str, str]:
-    digests = {
-        path: f"{hashlib.sha256(content).hexdigest()} {executable}"
-        for path, (content, executable) in stored.items()
-    }
-    # Saving keeps the comments, so only the order itself can be lost.
-    return digests | {ORDER_PATH: " ".join(parse_order(stored.get(ORDER_PATH)))}
+def _root(tree: Path, tip: str) -> str:
+    return git(tree, "rev-list", "--max-parents=0", "--first-parent", tip)

@@ -12,7 +12,6 @@ from pathlib import Path
 from tools.errors import PatchSetError
 from tools.errors import exit_on_error
 from tools.project import Project
-from tools.series import Series
 from tools.wheel import DIGEST_NAME
 from tools.wheel import source_digest
 
@@ -52,9 +51,9 @@ def check_installed(project: Project) -> None:
     else:
         stamps = package.parent.glob(f"keras-*.dist-info/{DIGEST_NAME}")
         digests = [stamp.read_text() for stamp in stamps]
-        if source_digest(project, Series.load(project.root)) in digests:
+        if source_digest(project) in digests:
             return
-        state = "older than keras/ and patches/" if digests else "stock Keras"
+        state = "older than the checkout" if digests else "stock Keras"
         problem = f"The installed {package} is {state}"
     raise PatchSetError(f"{problem}. Run `python pip_build.py --install`.")
 

@@ -1,39 +1,90 @@
-"""A checkout of the patch set, and the settings in its pyproject.toml."""
+"""A checkout of the patch set, and the Keras release that it pins."""
 
+import configparser
 import dataclasses
+import io
 import os
+import tarfile
 import tomllib
 from pathlib import Path
 
+from tools.downloads import Pin
 from tools.errors import PatchSetError
-from tools.release import Release
+
+IMPORT_SHIM = '''\
+"""Makes this tree importable in place. Not part of any patch."""
+
+import os as _os
+
+# The wheel has the content of api/ at the root of the package.
+__path__.append(_os.path.join(_os.path.dirname(__file__), "api"))
+
+from keras.api import *  # noqa: E402, F403
+from keras.api import __version__  # noqa: E402
+'''
 
 
 @dataclasses.dataclass(frozen=True)
 class Project:
     root: Path
-    release: Release
-    revision: int
+    version: str
+    wheel_version: str
+    release: Pin
+    setuptools: Pin
 
     @classmethod
     def load(cls, root: Path, local_copy: Path | None = None) -> "Project":
         if not local_copy and (named := os.getenv("KERAS_RELEASE_ARCHIVE")):
             local_copy = Path(named)
         try:
-            text = (root / "pyproject.toml").read_text(encoding="utf-8")
-            pin = tomllib.loads(text)["tool"]["keras-patches"]
-            release = Release(pin["version"], pin["sha256"].lower(), local_copy)
-            return cls(root, release, pin["revision"])
-        except (tomllib.TOMLDecodeError, KeyError) as error:
+            text = (root / "pyproject.toml").read_text("utf-8-sig")
+            pins = tomllib.loads(text)["tool"]["keras-patches"]
+            version, builder = pins["version"], pins["setuptools"]["version"]
+            hashes = pins["sha256"], pins["setuptools"]["sha256"]
+            settings = configparser.ConfigParser()
+            settings.read(root / "setup.cfg", "utf-8")
+            tag = settings["egg_info"]["tag_build"]
+        except (tomllib.TOMLDecodeError, configparser.Error, KeyError) as error:
             raise PatchSetError(
-                "pyproject.toml needs version, sha256 and revision in "
-                f"[tool.keras-patches]. Could not read: {error}"
+                "pyproject.toml needs the pins in [tool.keras-patches], and "
+                f"setup.cfg tag_build in [egg_info]. Could not read: {error}"
             ) from None
-
-    @property
-    def wheel_version(self) -> str:
-        return f"{self.release.version}+cudnn.{self.revision}"
+        sdist = f"keras-{version}.tar.gz"
+        wheel = f"setuptools-{builder}-py3-none-any.whl"
+        beside = (
+            next(local_copy.parent.glob(wheel), None) if local_copy else None
+        )
+        return cls(
+            root,
+            version,
+            version + tag,
+            Pin(f"keras=={version}", sdist, hashes[0].lower(), local_copy),
+            Pin(f"setuptools=={builder}", wheel, hashes[1].lower(), beside),
+        )
 
     @property
     def tree(self) -> Path:
         return self.root / "build" / "tree"
+
+    @property
+    def patches(self) -> list[Path]:
+        return sorted((self.root / "patches").glob("[!.]*.patch"))
+
+
+def unpack(project: Project, directory: Path) -> None:
+    """Writes the release's source distribution to `directory`."""
+    if not project.release.is_at_hand():
+        project.setuptools.read()  # One connection fills the whole cache.
+    with tarfile.open(fileobj=io.BytesIO(project.release.read())) as archive:
+        for member in archive:
+            if content := archive.extractfile(member):
+                path = directory / member.name.partition("/")[2]
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(content.read())
+                path.chmod(0o755 if member.mode & 0o100 else 0o644)
+
+
+def unpack_importable(project: Project, directory: Path) -> None:
+    """Writes stock Keras to `directory`, importable through PYTHONPATH."""
+    unpack(project, directory)
+    (directory / "keras" / "__init__.py").write_text(IMPORT_SHIM)

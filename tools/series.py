@@ -1,132 +1,122 @@
-"""The series as stored in patches/ and keras/."""
+"""From patch files to commits and back: `git am` and `git format-patch`."""
 
-import dataclasses
+import codecs
+import contextlib
+import re
+import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from tools.errors import PatchSetError
-from tools.errors import listing
-from tools.files import File
-from tools.files import Files
-from tools.files import decode
-from tools.files import encode
-from tools.files import read_files
-from tools.patch import NAME
-from tools.patch import Patch
-from tools.patch import patch_path
+from tools.git import DATE
+from tools.git import git
+from tools.project import Project
+from tools.project import unpack
 
-ORDER_PATH = "patches/series"
+# What interpreters, checkers, editors and file managers leave behind.
+LITTER = ["__pycache__", "*.pyc", ".*_cache", ".hypothesis", ".coverage"]
+LITTER += [".idea", ".vscode", ".DS_Store", ".*.sw?", ".#*", "*~"]
+_DATE_HEADER = f"\nDate: {DATE}\n".encode()
 
 
-@dataclasses.dataclass(frozen=True)
-class Series:
-    patches: list[Patch]
-    added: Files  # Everything under keras/, in final form.
-
-    @classmethod
-    def load(cls, root: Path) -> "Series":
-        stored = read_stored(root)
-        names = parse_order(stored.get(ORDER_PATH))
-        paths = [patch_path(name) for name in names]
-        found = {path for path in stored if path.startswith("patches/")}
-        _reject(
-            set(paths) - found, f"{ORDER_PATH} names patches that are missing"
-        )
-        _reject(
-            found - {ORDER_PATH, *paths},
-            f"These patches are not listed in {ORDER_PATH}",
-        )
-        patches = [
-            Patch.parse(name, decode(stored[path].content))
-            for name, path in zip(names, paths)
-        ]
-        added = {path: stored[path] for path in sorted(stored.keys() - found)}
-        _check_ownership(patches, added)
-        return cls(patches, added)
-
-    def to_stored(self, old_order: File | None) -> Files:
-        """The files to store, keeping the comments of `old_order`."""
-        stored = {
-            patch.path: File(encode(patch.format())) for patch in self.patches
-        }
-        names = [patch.name for patch in self.patches]
-        return self.added | stored | {ORDER_PATH: _reorder(old_order, names)}
-
-
-def read_stored(root: Path) -> Files:
-    """Reads the series' files without judging them."""
-    return read_files(root, "keras") | {
-        path: File(file.content)
-        for path, file in read_files(root, "patches").items()
-        if path == ORDER_PATH or path.endswith(".patch")
-    }
-
-
-def parse_order(order: File | None) -> list[str]:
-    names: list[str] = []
-    for number, line in enumerate(_lines(order), start=1):
-        name = _name_on(line)
-        if not name:
-            continue
-        if not NAME.fullmatch(name):
-            raise PatchSetError(
-                f"{ORDER_PATH}:{number}: {name!r} is not a patch name."
-            )
-        if name in names:
-            raise PatchSetError(
-                f"{ORDER_PATH}:{number}: {name} is listed twice."
-            )
-        names.append(name)
-    return names
-
-
-def _lines(order: File | None) -> list[str]:
-    content = order.content if order else b""
-    return decode(content).removeprefix("\ufeff").splitlines()
-
-
-def _name_on(line: str) -> str:
-    return line.partition("#")[0].strip().removesuffix(".patch")
-
-
-def _reorder(order: File | None, names: list[str]) -> File:
-    if order and parse_order(order) == names:
-        return order
-    # A comment moves with the patch below it; the opening ones stay on top.
-    opening: list[str] = []
-    pending: list[str] = []
-    entries: dict[str, list[str]] = {}
-    for line in _lines(order):
-        if name := _name_on(line):
-            entries[name], pending = [*pending, line], []
-        else:
-            (pending if entries else opening).append(line)
-    listed = [
-        line for name in names for line in entries.get(name, [f"{name}.patch"])
-    ]
-    lines = opening + listed + pending
-    return File(encode("".join(f"{line}\n" for line in lines)))
-
-
-def _check_ownership(patches: list[Patch], added: Files) -> None:
-    owners: dict[str, str] = {}
-    for patch in patches:
-        for path in patch.adds:
-            if path in owners:
+@contextlib.contextmanager
+def assembled(project: Project, patches: list[Path]) -> Iterator[Path]:
+    """A temporary repository: the tag `release`, then a commit per patch."""
+    with tempfile.TemporaryDirectory(prefix="keras-") as directory:
+        tree = Path(directory, "tree")
+        unpack(project, tree)
+        git(tree, "init", "--template=", "--initial-branch=series")
+        git(tree, "add", "--all", "--force")
+        git(tree, "commit", f"--message=Keras {project.version}")
+        git(tree, "tag", "release")
+        for patch in patches:
+            try:
+                mail = patch.read_bytes().removeprefix(codecs.BOM_UTF8)
+                if not mail.strip():  # `git am` would pass over it.
+                    raise PatchSetError("It is empty.")
+                git(tree, "am", "--patch-format=mbox", stdin=mail)
+            except PatchSetError as error:
                 raise PatchSetError(
-                    f"{path} is added by both {owners[path]} and {patch.path}."
-                )
-            owners[path] = patch.path
-        _reject(
-            set(patch.adds) - added.keys(),
-            f"{patch.path} adds files that are missing from keras/",
+                    f"patches/{patch.name} does not apply to Keras "
+                    f"{project.version}. {error}"
+                ) from None
+        yield tree
+
+
+def format_patches(scratch: Path, tip: str) -> dict[str, bytes]:
+    """The files for patches/. Leaves `scratch` with them applied."""
+    git(scratch, "reset", "--hard", "release")
+    patches = {}
+    commits = git(scratch, "rev-list", "--reverse", tip).split()[1:]
+    for number, commit in enumerate(commits, start=1):
+        label = git(scratch, "log", "-1", "--format=Commit %h (%s)", commit)
+        if not git(scratch, "diff-tree", "--no-commit-id", commit):
+            raise PatchSetError(f"{label} is empty or a merge. Rebase it away.")
+        name = git(
+            *(scratch, "format-patch", "--zero-commit", "--no-signature"),
+            *("--output-directory=.git", f"--start-number={number}"),
+            *("--no-renames", "-1", commit),
         )
-    _reject(
-        added.keys() - owners.keys(),
-        "No patch owns these files. Delete them, or give each an 'Adds:' line "
-        "in a patch",
-    )
+        mail = (scratch / name).read_bytes()
+        mail = re.sub(rb"\nDate: .*\n", _DATE_HEADER, mail, count=1)
+        # A failure leaves HEAD at the commit before, which differs too.
+        with contextlib.suppress(PatchSetError):
+            git(scratch, "am", stdin=mail)
+        if _essence(scratch, "HEAD") != _essence(scratch, commit):
+            raise PatchSetError(
+                f"{label} would not survive `git am`. No subject may start "
+                "with '[', no line of a message with '---', 'diff -' or "
+                "'Index: ', and no file may have CRLF line ends."
+            )
+        patches[f"patches/{Path(name).name}"] = mail
+    return patches
 
 
-def _reject(paths: set[str], problem: str) -> None:
-    if paths:
-        raise PatchSetError(f"{problem}:{listing(sorted(paths))}")
+def _essence(tree: Path, commit: str) -> list[str]:
+    return git(tree, "log", "-1", "--format=%T %B", commit).split()
+
+
+def added_files(tree: Path) -> dict[str, bytes]:
+    """What the series adds to the package, which keras/ mirrors."""
+    stock = git(tree, "ls-tree", "-rz", "--name-only", "release").split("\0")
+    files = read_files(tree, "keras")
+    return {name: files[name] for name in sorted(files.keys() - set(stock))}
+
+
+def read_files(root: Path, directory: str) -> dict[str, bytes]:
+    files = {}
+    for path in sorted((root / directory).rglob("*")):
+        name = path.relative_to(root)
+        parts = map(Path, name.parts)
+        if path.is_file() and not any(
+            p.match(x) for p in parts for x in LITTER
+        ):
+            files[name.as_posix()] = path.read_bytes()
+    return files
+
+
+def differences(old: dict[str, bytes], new: dict[str, bytes]) -> list[str]:
+    return sorted(name for name in old | new if old.get(name) != new.get(name))
+
+
+def export(project: Project, directory: Path) -> list[Path]:
+    """Copies the patches, replacing an earlier export and nothing else."""
+    for own in ("keras", "patches"):
+        if directory.resolve().is_relative_to(project.root / own):
+            raise PatchSetError(f"Export to a directory outside {own}/.")
+    with assembled(project, project.patches):
+        mails = {directory / p.name: p.read_bytes() for p in project.patches}
+    found = directory.glob("*.patch")
+    earlier = {path for path in found if _DATE_HEADER in path.read_bytes()}
+    for path in mails.keys() - earlier:
+        if path.exists() and path.read_bytes() != mails[path]:
+            raise PatchSetError(
+                f"{path} exists and is not from an earlier export. Move it or "
+                "choose another directory."
+            )
+    directory.mkdir(parents=True, exist_ok=True)
+    for path in earlier:
+        path.unlink()
+    for path, mail in mails.items():
+        path.write_bytes(mail)
+    return list(mails)

@@ -1,107 +1,99 @@
-"""Packs the patched Keras as a wheel.
+"""Hands the patched release to setuptools."""
 
-Keras is pure Python and its release carries its finished metadata, so this
-needs no setuptools, works offline, and gives the same bytes every time.
-"""
-
-import base64
-import csv
 import hashlib
+import importlib.metadata
 import io
-import re
+import os
+import shutil
+import subprocess
+import sys
 import zipfile
 from pathlib import Path
 
-from tools.assemble import patched_package
+from tools import series
 from tools.errors import PatchSetError
-from tools.files import encode
-from tools.files import is_test
-from tools.files import write_atomically
+from tools.errors import listing
 from tools.project import Project
-from tools.series import Series
 
 # In the wheel's .dist-info: tells whether an installed copy is current.
 DIGEST_NAME = "SOURCE_DIGEST"
-_WHEEL = b"""\
-Wheel-Version: 1.0
-Generator: pip_build.py
-Root-Is-Purelib: true
-Tag: py3-none-any
+_PACKAGES = "[tool.setuptools.package-dir]\n"
+_COMMAND = f"""\
+[project.scripts]
+keras-cudnn = "keras_cudnn.__main__:main"
+
+{_PACKAGES}keras_cudnn = "keras_cudnn"
 """
+_BUILD = "from setuptools import build_meta; build_meta.build_wheel('dist')"
 
 
 def build_wheel(project: Project, directory: Path) -> Path:
-    series = Series.load(project.root)
-    contents = {
-        installed_path(path): file.content
-        for path, file in patched_package(project.release, series).items()
-        if not is_test(path)
-    }
-    if "keras/__init__.py" not in contents:
-        raise PatchSetError(
-            f"{project.release} has no keras/api/__init__.py. Adapt "
-            "tools/wheel.py to its layout."
-        )
-    name = f"keras-{project.wheel_version}"
-    info = f"{name}.dist-info"
-    contents |= {
-        f"{info}/METADATA": metadata(project),
-        f"{info}/WHEEL": _WHEEL,
-        f"{info}/top_level.txt": b"keras\n",
-        f"{info}/LICENSE": (project.root / "LICENSE").read_bytes(),
-        f"{info}/{DIGEST_NAME}": encode(source_digest(project, series)),
-    }
-    contents[f"{info}/RECORD"] = _record(contents, f"{info}/RECORD")
-    wheel = directory / f"{name}-py3-none-any.whl"
-    write_atomically(wheel, _zip(contents))
-    return wheel
+    with series.assembled(project, project.patches) as tree:
+        mirror = series.read_files(project.root, "keras")
+        if stale := series.differences(mirror, series.added_files(tree)):
+            print(
+                "warning: the wheel is built from patches/, and these differ "
+                f"from it:{listing(stale)}",
+                file=sys.stderr,
+            )
+        _add_our_files(project, tree)
+        for test in list(tree.rglob("*_test.py")):
+            test.unlink()
+        _run_setuptools(project, tree)
+        (wheel,) = tree.glob("dist/*.whl")
+        directory.mkdir(parents=True, exist_ok=True)
+        return Path(shutil.move(wheel, directory / wheel.name))
 
 
-def installed_path(path: str) -> str:
-    """Keras installs the content of keras/api at the root of the package."""
-    return re.sub("^keras/api/", "keras/", path)
+def _add_our_files(project: Project, tree: Path) -> None:
+    settings = (tree / "pyproject.toml").read_text("utf-8")
+    if _PACKAGES not in settings:
+        raise PatchSetError("Adapt tools/wheel.py to this release's layout.")
+    settings = settings.replace(_PACKAGES, _COMMAND)
+    (tree / "pyproject.toml").write_text(settings, "utf-8")
+    shutil.copytree(project.root / "keras_cudnn", tree / "keras_cudnn")
+    shutil.copy(project.root / "setup.cfg", tree)
+    # setuptools carries these over to .dist-info, and leaves METADATA alone.
+    shutil.copy(project.root / "LICENSE", tree / "keras.egg-info")
+    (tree / "keras.egg-info" / DIGEST_NAME).write_text(source_digest(project))
 
 
-def metadata(project: Project) -> bytes:
-    return re.sub(
-        rb"(?m)^Version: .*",
-        encode(f"Version: {project.wheel_version}"),
-        project.release.files()["PKG-INFO"].content,
-        count=1,
+def lacks_setuptools(project: Project) -> bool:
+    """Whether neither the pinned one nor a recent installed one is there."""
+    installed = importlib.metadata.distributions(name="setuptools")
+    return not project.setuptools.is_at_hand() and not any(
+        int(found.version.split(".")[0]) >= 77 for found in installed
     )
 
 
-def source_digest(project: Project, series: Series) -> str:
+def _run_setuptools(project: Project, tree: Path) -> None:
+    command = [sys.executable, "-P", "-c", _BUILD]
+    environment = os.environ | {"SOURCE_DATE_EPOCH": "1767225600"}
+    if project.setuptools.is_at_hand() or lacks_setuptools(project):
+        pinned = tree.parent / "setuptools"
+        zipfile.ZipFile(io.BytesIO(project.setuptools.read())).extractall(
+            pinned
+        )
+        environment["PYTHONPATH"] = str(pinned)
+        command.insert(1, "-S")
+    result = subprocess.run(
+        command,
+        cwd=tree,
+        env=environment,
+        capture_output=True,
+        errors="replace",
+    )
+    if result.returncode:
+        reason = result.stderr.splitlines()[-8:]
+        raise PatchSetError(f"setuptools failed:{listing(reason)}")
+
+
+def source_digest(project: Project) -> str:
     """Covers all that shapes the wheel's code, and needs no release."""
     sources = (
         project.wheel_version,
         project.release.sha256,
-        [patch.hunks for patch in series.patches],
-        {
-            path: file.content
-            for path, file in series.added.items()
-            if not is_test(path)
-        },
+        [patch.read_bytes() for patch in project.patches],
+        series.read_files(project.root, "keras_cudnn"),
     )
-    return hashlib.sha256(encode(repr(sources))).hexdigest()
-
-
-def _record(contents: dict[str, bytes], own_path: str) -> bytes:
-    record = io.StringIO()
-    writer = csv.writer(record, lineterminator="\n")
-    for path, content in contents.items():
-        digest = base64.urlsafe_b64encode(hashlib.sha256(content).digest())
-        encoded = digest.decode().rstrip("=")
-        writer.writerow([path, f"sha256={encoded}", len(content)])
-    writer.writerow([own_path, "", ""])
-    return encode(record.getvalue())
-
-
-def _zip(contents: dict[str, bytes]) -> bytes:
-    packed = io.BytesIO()
-    with zipfile.ZipFile(packed, "w") as archive:
-        for path, content in contents.items():
-            entry = zipfile.ZipInfo(path)
-            entry.external_attr = 0o100644 << 16
-            archive.writestr(entry, content, zipfile.ZIP_DEFLATED)
-    return packed.getvalue()
+    return hashlib.sha256(repr(sources).encode()).hexdigest()

@@ -1,0 +1,39 @@
+"""Runs pytest many times for the price of importing the framework once.
+
+Reads the arguments of a run from each line of stdin, and answers with its exit
+status. The output goes to the file named by the only argument. Keras itself is
+imported after the fork, so each run sees the files as they are by then.
+"""
+
+import importlib
+import os
+import signal
+import sys
+
+import pytest
+
+BACKEND = os.environ["KERAS_BACKEND"]
+FRAMEWORK = {"tensorflow": ["tensorflow"], "torch": ["torch._dynamo"]}
+# Keras imports these on every backend, if they are installed.
+SHARED = ["jax", "h5py", "matplotlib.pyplot", "rich.console", "scipy.stats"]
+SECONDS_PER_RUN = 3600
+
+
+def run(arguments):
+    signal.alarm(SECONDS_PER_RUN)
+    with open(sys.argv[1], "w") as log:
+        os.dup2(log.fileno(), 1)
+        os.dup2(log.fileno(), 2)
+    import keras
+
+    print("Imported", keras.__file__, "on", keras.backend.backend())
+    return pytest.main(arguments)
+
+
+if __name__ == "__main__":
+    for module in FRAMEWORK.get(BACKEND, []) + SHARED:
+        importlib.import_module(module)
+    for line in sys.stdin:
+        if not (child := os.fork()):
+            sys.exit(run(line.split()))
+        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)

@@ -1,0 +1,77 @@
+"""Archives pinned by their hash: a local copy, a cached one, or pip's."""
+
+import contextlib
+import hashlib
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+from tools.errors import PatchSetError
+from tools.errors import listing
+
+
+class Pin(NamedTuple):
+    requirement: str
+    filename: str
+    sha256: str
+    local_copy: Path | None
+
+    @property
+    def cached(self) -> Path:
+        cache = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+        return Path(cache, "keras-cudnn", self.filename)
+
+    def is_at_hand(self) -> bool:
+        return bool(self.local_copy) or (
+            self.cached.is_file() and _sha256(self.cached) == self.sha256
+        )
+
+    def read(self) -> bytes:
+        if not self.is_at_hand():
+            return self._download()
+        path = self.local_copy or self.cached
+        if (found := _sha256(path)) != self.sha256:
+            hashes = [f"expected {self.sha256}", f"got      {found}"]
+            raise PatchSetError(
+                f"{path} is not {self.filename}. Its SHA-256 is "
+                f"wrong:{listing(hashes)}"
+            )
+        return path.read_bytes()
+
+    def _download(self) -> bytes:
+        with tempfile.TemporaryDirectory() as directory:
+            # Given the hash, pip checks it before it runs an archive's code.
+            Path(directory, "pin.txt").write_text(
+                f"{self.requirement} --hash=sha256:{self.sha256}\n"
+            )
+            result = subprocess.run(
+                [sys.executable, "-m", "pip", "download", "--quiet"]
+                + ["--no-deps", "--no-binary=keras", "--retries=2"]
+                + ["--disable-pip-version-check", "--no-input", "-rpin.txt"],
+                cwd=directory,
+                capture_output=True,
+                errors="replace",
+            )
+            if result.returncode:
+                reason = result.stderr.strip().splitlines()[-4:]
+                raise PatchSetError(
+                    f"pip could not download {self.filename}:{listing(reason)}"
+                    "\nCheck the network and pip's index. Or name a copy of "
+                    "the release with --release FILE or KERAS_RELEASE_ARCHIVE,"
+                    " with the pinned setuptools wheel beside it."
+                )
+            content = Path(directory, self.filename).read_bytes()
+        # A read-only home costs only another download next time.
+        with contextlib.suppress(OSError):
+            self.cached.parent.mkdir(parents=True, exist_ok=True)
+            partial = self.cached.with_suffix(f".{os.getpid()}")
+            partial.write_bytes(content)
+            partial.replace(self.cached)
+        return content
+
+
+def _sha256(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
