@@ -41,7 +41,7 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> None:
     arguments = parse_arguments()
-    project = Project.load(Path(__file__).resolve().parent, arguments.release)
+    project = Project.load(local_copy=arguments.release)
     if arguments.export:
         for path in export(project, arguments.export):
             print(path)

@@ -272,7 +272,7 @@ class TestEditing:
     def test_edit_to_a_patch_reaches_the_tree_and_the_mirror(self, checkout):
         git(checkout.tree, "branch", "mine")
         checkout.replace(SECOND, "'extended'", "'direct'")
-        assert SECOND in checkout.error("--save")
+        assert "patches/ has changed" in checkout.error("--save")
         checkout.run("--edit")
         checkout.run("--save")
         assert "'direct'" in (checkout.root / FEATURE).read_text()
@@ -292,7 +292,7 @@ class TestEditing:
         checkout.commit("Third", {LAYER: ""})
         (checkout.root / SECOND).unlink()
         assert "not saved" in checkout.error("--edit")
-        assert SECOND in checkout.error("--save")
+        assert "patches/ has changed" in checkout.error("--save")
 
     def test_uncommitted_work_is_kept(self, checkout):
         (checkout.tree / "keras/src/draft.py").touch()

@@ -5,13 +5,12 @@ import shutil
 import subprocess
 import sys
 import zipfile
-from pathlib import Path
 
+from tools.project import ROOT
 from tools.project import Project
 from tools.project import unpack_importable
 
-ROOT = Path(__file__).resolve().parent.parent
-PROJECT = Project.load(ROOT)
+PROJECT = Project.load()
 _GIT_ENVIRONMENT = {
     "GIT_CONFIG_GLOBAL": os.devnull,
     "GIT_CONFIG_NOSYSTEM": "1",

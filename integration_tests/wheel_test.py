@@ -1,5 +1,6 @@
 """The real wheel, and each way to install it from outside the checkout."""
 
+import shutil
 import sys
 
 import pytest
@@ -88,6 +89,14 @@ def test_offline_install(wheel, source, offline, tmp_path, installer, route):
     assert package_only(installed) == package_only(expected)
     assert installed[f"{INFO}/METADATA"] == expected[f"{INFO}/METADATA"]
     assert b"keras_cudnn.__main__" in installed["bin/keras-cudnn"]
+
+
+def test_installed_setuptools_serves_offline(wheel, source, offline, tmp_path):
+    archive = shutil.copy(offline["KERAS_RELEASE_ARCHIVE"], tmp_path)
+    settings = {"KERAS_RELEASE_ARCHIVE": archive, "XDG_CACHE_HOME": tmp_path}
+    install("pip", tmp_path, source, env=settings | {"PIP_NO_INDEX": 1})
+    installed = package_only(checkouts.contents(tmp_path / "site"))
+    assert installed == package_only(checkouts.wheel_contents(wheel))
 
 
 def test_wheel_is_reproducible(wheel, source):

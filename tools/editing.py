@@ -1,8 +1,6 @@
 """The editing loop between patches/ and the git repository build/tree."""
 
 import contextlib
-import hashlib
-import json
 import os
 import shutil
 from pathlib import Path
@@ -14,23 +12,20 @@ from tools.git import git
 from tools.project import IMPORT_SHIM
 from tools.project import Project
 
-# The tree's HEAD, and the stored files that it accounts for, as of the last
-# --edit or --save. Whatever differs from that is somebody's unsaved work.
-_SYNCED = ".git/synced.json"
+# The tree's HEAD and the patches' digest at the last --edit or --save.
+_SYNCED = ".git/synced"
 
 
 def edit(project: Project) -> None:
     """Creates the tree, or brings it up to date with patches/."""
     tree = project.tree
-    head, known = _last_sync(tree) if tree.exists() else (None, {})
-    if head and head != git(tree, "rev-parse", "HEAD"):
+    if tree.exists() and _last_sync(tree)[0] != git(tree, "rev-parse", "HEAD"):
         raise PatchSetError(
             f"{tree} has commits that are not saved. Run --save, or move the "
             "tree away to start again from patches/."
         )
     with series.assembled(project, project.patches) as fresh:
-        mirror = _digests(series.added_files(fresh))
-        if head:  # In place, so that other branches and stashes survive.
+        if tree.exists():  # In place, so that branches and stashes survive.
             git(tree, "reset", "--hard", _fetch(tree, fresh))
         else:
             (fresh / "keras/__init__.py").write_text(IMPORT_SHIM)
@@ -42,19 +37,15 @@ def edit(project: Project) -> None:
             git(fresh, "config", "core.autocrlf", "false")
             tree.parent.mkdir(exist_ok=True)
             shutil.move(fresh, tree)
-    # A direct edit under keras/ is in no patch, so it stays unaccounted for.
-    accounted = {
-        name: digest
-        for name, digest in _digests(_stored(project)).items()
-        if name.startswith("patches/")
-        or digest in (mirror.get(name), known.get(name))
-    }
-    _record_sync(tree, accounted)
+    _record_sync(project)
 
 
 def save(project: Project) -> list[str]:
     """Stores the tree's commits, and returns a line per file changed."""
-    _, known = _last_sync(project.tree)
+    if _last_sync(project.tree)[1] != project.digest():
+        raise PatchSetError(
+            "patches/ has changed, and saving would undo that. Run --edit."
+        )
     with series.assembled(project, []) as scratch:
         tip = _fetch(scratch, project.tree)
         if git(scratch, "diff", "--name-only", _root(scratch, tip), "release"):
@@ -63,19 +54,16 @@ def save(project: Project) -> list[str]:
                 f"{project.version}. After pinning a new release, run --rebase."
             )
         new = series.format_patches(scratch, tip) | series.added_files(scratch)
-    old = _stored(project)
-    changed, now = series.differences(old, new), _digests(old)
-    if edited := [
-        name
-        for name in changed
-        if now.get(name) != known.get(name)
-        and (name in now or name.startswith("patches/"))
-    ]:
+    mirror = series.read_files(project.root, "keras")
+    old = mirror | {
+        f"patches/{p.name}": p.read_bytes() for p in project.patches
+    }
+    changed = series.differences(old, new)
+    at_risk = [name for name in changed if name in mirror]
+    if edited := [n for n in at_risk if not _has_seen(project.tree, old[n])]:
         raise PatchSetError(
-            f"Saving would undo changes made outside build/tree to:"
-            f"{listing(edited)}\nTake in a change to patches/ with --edit. "
-            "keras/ is only a mirror: commit the change in build/tree, then "
-            "delete the file here."
+            f"Saving would undo edits to:{listing(edited)}\nkeras/ is only a "
+            "mirror. Commit the edit in build/tree, then delete the file here."
         )
     for name in changed:
         path = project.root / name
@@ -86,7 +74,7 @@ def save(project: Project) -> list[str]:
             path.unlink()
             with contextlib.suppress(OSError):
                 os.removedirs(path.parent)
-    _record_sync(project.tree, _digests(new))
+    _record_sync(project)
     return [f"{'wrote' if n in new else 'removed'} {n}" for n in changed]
 
 
@@ -99,17 +87,16 @@ def rebase(project: Project) -> None:
     try:
         git(tree, "rebase", "--onto", "release", _root(tree, "HEAD"))
     except PatchSetError:
-        conflicts = git(tree, "diff", "--name-only", "--diff-filter=U")
-        if not conflicts:
-            raise
-        raise PatchSetError(
-            f"A patch conflicts with Keras {project.version} in:"
-            f"{listing(conflicts.splitlines())}\nResolve that in {tree}, run "
-            "`git rebase --continue` there, then --save."
-        ) from None
+        if conflicts := git(tree, "diff", "--name-only", "--diff-filter=U"):
+            raise PatchSetError(
+                f"A patch conflicts with Keras {project.version} in:"
+                f"{listing(conflicts.splitlines())}\nResolve that in {tree}, "
+                "run `git rebase --continue` there, then --save."
+            ) from None
+        raise
 
 
-def _last_sync(tree: Path) -> tuple[str, dict[str, str]]:
+def _last_sync(tree: Path) -> list[str]:
     """Also checks that all work in the tree is committed on a branch."""
     unfinished = ("rebase-merge", "rebase-apply", "sequencer", "MERGE_HEAD")
     if not tree.exists():
@@ -123,23 +110,19 @@ def _last_sync(tree: Path) -> tuple[str, dict[str, str]]:
     elif status := git(tree, "status", "--short", "--untracked-files=all"):
         problem = f"has uncommitted changes:{listing(status.splitlines())}"
     else:
-        return json.loads((tree / _SYNCED).read_text())
+        return (tree / _SYNCED).read_text().split()
     raise PatchSetError(f"{tree} {problem}")
 
 
-def _record_sync(tree: Path, digests: dict[str, str]) -> None:
-    git(tree, "tag", "--force", "release", _root(tree, "HEAD"))
-    head = git(tree, "rev-parse", "HEAD")
-    (tree / _SYNCED).write_text(json.dumps([head, digests]))
+def _record_sync(project: Project) -> None:
+    git(project.tree, "tag", "--force", "release", _root(project.tree, "HEAD"))
+    head = git(project.tree, "rev-parse", "HEAD")
+    (project.tree / _SYNCED).write_text(f"{head} {project.digest()}")
 
 
-def _stored(project: Project) -> dict[str, bytes]:
-    patches = {f"patches/{p.name}": p.read_bytes() for p in project.patches}
-    return patches | series.read_files(project.root, "keras")
-
-
-def _digests(files: dict[str, bytes]) -> dict[str, str]:
-    return {name: hashlib.sha256(files[name]).hexdigest() for name in files}
+def _has_seen(tree: Path, content: bytes) -> bool:
+    blob = git(tree, "hash-object", "--stdin", stdin=content)
+    return "blob" in git(tree, "cat-file", "--batch-check", stdin=blob.encode())
 
 
 def _fetch(tree: Path, source: Path) -> str:

@@ -14,16 +14,11 @@ _IDENTITY = {
     "EMAIL": "keras-cudnn@example.invalid",
     "DATE": DATE,
 }
-_SETTINGS = (
-    f"core.attributesFile={os.devnull}",
-    f"core.excludesFile={os.devnull}",
-    f"core.hooksPath={os.devnull}",
-    "core.abbrev=12",
-    "core.quotePath=false",
-    "commit.gpgSign=false",
-    "maintenance.auto=false",
-    "gc.auto=0",
-)
+_SETTINGS = f"""
+    core.attributesFile={os.devnull} core.excludesFile={os.devnull}
+    core.hooksPath={os.devnull} core.abbrev=12 core.quotePath=false
+    commit.gpgSign=false maintenance.auto=false gc.auto=0
+""".split()
 
 
 def git(tree: Path, *arguments: str | Path, stdin: bytes = b"") -> str:

@@ -60,4 +60,4 @@ def check_installed(project: Project) -> None:
 
 if __name__ == "__main__":
     with exit_on_error():
-        check_installed(Project.load(Path(__file__).resolve().parent.parent))
+        check_installed(Project.load())

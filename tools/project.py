@@ -1,12 +1,13 @@
 """A checkout of the patch set, and the Keras release that it pins."""
 
 import configparser
-import dataclasses
+import hashlib
 import io
 import os
 import tarfile
 import tomllib
 from pathlib import Path
+from typing import NamedTuple
 
 from tools.downloads import Pin
 from tools.errors import PatchSetError
@@ -22,10 +23,10 @@ __path__.append(_os.path.join(_os.path.dirname(__file__), "api"))
 from keras.api import *  # noqa: E402, F403
 from keras.api import __version__  # noqa: E402
 '''
+ROOT = Path(__file__).resolve().parent.parent
 
 
-@dataclasses.dataclass(frozen=True)
-class Project:
+class Project(NamedTuple):
     root: Path
     version: str
     wheel_version: str
@@ -33,7 +34,9 @@ class Project:
     setuptools: Pin
 
     @classmethod
-    def load(cls, root: Path, local_copy: Path | None = None) -> "Project":
+    def load(
+        cls, root: Path = ROOT, local_copy: Path | None = None
+    ) -> "Project":
         if not local_copy and (named := os.getenv("KERAS_RELEASE_ARCHIVE")):
             local_copy = Path(named)
         try:
@@ -51,9 +54,7 @@ class Project:
             ) from None
         sdist = f"keras-{version}.tar.gz"
         wheel = f"setuptools-{builder}-py3-none-any.whl"
-        beside = (
-            next(local_copy.parent.glob(wheel), None) if local_copy else None
-        )
+        beside = local_copy and next(local_copy.parent.glob(wheel), None)
         return cls(
             root,
             version,
@@ -69,6 +70,10 @@ class Project:
     @property
     def patches(self) -> list[Path]:
         return sorted((self.root / "patches").glob("[!.]*.patch"))
+
+    def digest(self) -> str:
+        patches = [(path.name, path.read_bytes()) for path in self.patches]
+        return hashlib.sha256(repr(patches).encode()).hexdigest()
 
 
 def unpack(project: Project, directory: Path) -> None:

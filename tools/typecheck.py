@@ -35,7 +35,7 @@ def lay_out(project: Project, tree: Path, copy: Path) -> list[str]:
 
 
 def main() -> int:
-    project = Project.load(Path(__file__).resolve().parent.parent)
+    project = Project.load()
     cache = f"--cache-dir={project.root / '.mypy_cache'}"
     with tempfile.TemporaryDirectory() as copy:
         if sys.argv[1:]:

@@ -1,7 +1,6 @@
 """Hands the patched release to setuptools."""
 
 import hashlib
-import importlib.metadata
 import io
 import os
 import shutil
@@ -60,24 +59,28 @@ def _add_our_files(project: Project, tree: Path) -> None:
 
 def lacks_setuptools(project: Project) -> bool:
     """Whether neither the pinned one nor a recent installed one is there."""
-    installed = importlib.metadata.distributions(name="setuptools")
-    return not project.setuptools.is_at_hand() and not any(
-        int(found.version.split(".")[0]) >= 77 for found in installed
-    )
+    if project.setuptools.is_at_hand():
+        return False
+    probe = [
+        sys.executable,
+        "-I",
+        "-c",
+        "import setuptools.command.bdist_wheel",
+    ]
+    return subprocess.run(probe, capture_output=True).returncode != 0
 
 
 def _run_setuptools(project: Project, tree: Path) -> None:
-    command = [sys.executable, "-P", "-c", _BUILD]
     environment = os.environ | {"SOURCE_DATE_EPOCH": "1767225600"}
+    # -I finds the installed setuptools even in pip's isolated builds.
+    isolation = "-I"
     if project.setuptools.is_at_hand() or lacks_setuptools(project):
-        pinned = tree.parent / "setuptools"
-        zipfile.ZipFile(io.BytesIO(project.setuptools.read())).extractall(
-            pinned
-        )
+        pinned, isolation = tree.parent / "setuptools", "-SP"
+        with zipfile.ZipFile(io.BytesIO(project.setuptools.read())) as archive:
+            archive.extractall(pinned)
         environment["PYTHONPATH"] = str(pinned)
-        command.insert(1, "-S")
     result = subprocess.run(
-        command,
+        [sys.executable, isolation, "-c", _BUILD],
         cwd=tree,
         env=environment,
         capture_output=True,
@@ -90,10 +93,6 @@ def _run_setuptools(project: Project, tree: Path) -> None:
 
 def source_digest(project: Project) -> str:
     """Covers all that shapes the wheel's code, and needs no release."""
-    sources = (
-        project.wheel_version,
-        project.release.sha256,
-        [patch.read_bytes() for patch in project.patches],
-        series.read_files(project.root, "keras_cudnn"),
-    )
+    command = series.read_files(project.root, "keras_cudnn")
+    sources = project.wheel_version, project.digest(), command
     return hashlib.sha256(repr(sources).encode()).hexdigest()
