@@ -84,3 +84,12 @@ def package_only(files):
 def unpack_release(directory):
     """Writes stock Keras to `directory`, importable in place."""
     unpack_importable(PROJECT, directory)
+
+
+def assert_tests_pass(file, backend):
+    """Runs a file of this directory with pytest, in a process of `backend`."""
+    python(
+        *("-m", "pytest", "-q", "--tb=short", f"integration_tests/{file}"),
+        cwd=ROOT,
+        env={"KERAS_BACKEND": backend},
+    )

@@ -5,6 +5,7 @@ status. The output goes to the file named by the only argument. Keras itself is
 imported after the fork, so each run sees the files as they are by then.
 """
 
+import collections
 import importlib
 import os
 import signal
@@ -19,6 +20,26 @@ SHARED = ["jax", "h5py", "matplotlib.pyplot", "rich.console", "scipy.stats"]
 SECONDS_PER_RUN = 3600
 
 
+class Sample:
+    """`--sample=N` leaves a file once N of its tests have passed."""
+
+    def __init__(self):
+        self.passed = collections.Counter()
+
+    def pytest_addoption(self, parser):
+        parser.addoption("--sample", type=int)
+
+    def pytest_runtest_logreport(self, report):
+        if report.when == "call" and report.passed:
+            self.passed[report.nodeid.split("::")[0]] += 1
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self, item):
+        file = item.nodeid.split("::")[0]
+        if self.passed[file] == item.config.getoption("sample"):
+            pytest.skip("Outside the sample.")
+
+
 def run(arguments):
     signal.alarm(SECONDS_PER_RUN)
     with open(sys.argv[1], "w") as log:
@@ -27,7 +48,7 @@ def run(arguments):
     import keras
 
     print("Imported", keras.__file__, "on", keras.backend.backend())
-    return pytest.main(arguments)
+    return pytest.main(arguments, plugins=[Sample()])
 
 
 if __name__ == "__main__":

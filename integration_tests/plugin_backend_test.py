@@ -1,4 +1,6 @@
-"""keras-openvino, a real backend that has none of the new functions."""
+"""Backends and kernels from outside Keras, which have no table."""
+
+import pytest
 
 from integration_tests import checkouts
 
@@ -42,7 +44,7 @@ print(keras.utils.explain_cudnn(model))
 """
 
 
-def test_keeps_its_fast_path_and_gets_reasons(tmp_path):
+def test_openvino_keeps_its_fast_path_and_gets_reasons(tmp_path):
     output = checkouts.python(
         *("-c", SCRIPT),
         cwd=tmp_path,
@@ -50,3 +52,9 @@ def test_keeps_its_fast_path_and_gets_reasons(tmp_path):
     )
     assert "['activation', 'no_kernel']" in output
     assert "The openvino backend has no cuDNN kernel" in output
+
+
+# One backend with no kernel, and one whose own is replaced.
+@pytest.mark.parametrize("backend", ["numpy", "torch"])
+def test_subclass_of_cudnn_kernel(backend):
+    checkouts.assert_tests_pass("plugin_kernel.py", backend)

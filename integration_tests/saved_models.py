@@ -21,6 +21,8 @@ MODELS = {
     "masked": lambda x: layers.GRU(4, return_sequences=True)(
         layers.Masking()(x)
     ),
+    "simple": lambda x: layers.SimpleRNN(4)(x),
+    "cells": lambda x: layers.RNN([layers.LSTMCell(4), layers.GRUCell(2)])(x),
     "without_cudnn": lambda x: layers.LSTM(4, use_cudnn=False)(x),
 }
 INPUTS = np.random.default_rng(0).normal(size=(2, 5, 3)).astype("float32")
@@ -49,7 +51,8 @@ if __name__ == "__main__":
         obtain = {"save": save, "load": load}[step]
         directory.mkdir(exist_ok=True)
         predictions = {
-            name: predict_twice(obtain(name, directory / f"{name}.keras"))
+            file: predict_twice(obtain(name, directory / file))
             for name in MODELS
+            for file in (f"{name}.keras", f"{name}.h5")
         }
         np.savez(directory / f"{step}.npz", **predictions)

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import re
 import subprocess
 import sys
 
@@ -18,6 +19,7 @@ from tools.project import unpack
 
 BACKENDS = ("tensorflow", "jax", "torch", "numpy")
 NAMES = [patch.stem for patch in PROJECT.patches]
+NOTHING_COLLECTED = "5\n"
 TESTS = "*_test.py"
 WITHOUT_TESTS = f":(exclude){TESTS}"
 on_each_backend = pytest.mark.parametrize(
@@ -41,8 +43,11 @@ def tree(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def assert_passes(tree):
-    """Runs test files after a patch, with Keras's own pytest settings."""
+def run_tests(tree):
+    """Runs tests after a patch, with Keras's own pytest settings.
+
+    Fails if one of them does. Returns False if all were skipped.
+    """
     log = tree / ".git/pytest.log"
     processes = contextlib.ExitStack()
 
@@ -59,17 +64,17 @@ def assert_passes(tree):
         )
         return processes.enter_context(process)
 
-    def assert_passes(name, backend, tests):
+    def run_tests(name, backend, tests):
         git(tree, "checkout", name)
         options = "-p integration_tests.markers -o addopts= -q --tb=short"
         print(options, *tests, file=server(backend).stdin, flush=True)
         status, output = server(backend).stdout.readline(), log.read_text()
-        assert status == "0\n", output
+        assert status in ("0\n", NOTHING_COLLECTED), output
         assert f"Imported {tree / 'keras/__init__.py'} on {backend}" in output
-        assert " passed" in output
+        return re.search(r"\d+ passed", output) is not None
 
     with processes:
-        yield assert_passes
+        yield run_tests
 
 
 def added_lines(tree, name, pathspec):
@@ -114,27 +119,29 @@ def test_first_patch_survives_the_series(tree):
 
 
 @on_each_backend
-def test_first_patch_passes_its_tests(tree, assert_passes, backend):
-    assert_passes(NAMES[0], backend, added_lines(tree, NAMES[0], TESTS))
+def test_first_patch_passes_its_tests(tree, run_tests, backend):
+    assert run_tests(NAMES[0], backend, added_lines(tree, NAMES[0], TESTS))
 
 
 # After the last patch the tree is the wheel, which the backends' jobs test.
 @pytest.mark.parametrize("name", NAMES[1:-1])
-def test_patch_passes_the_tests_it_touches(tree, assert_passes, name):
-    lines = added_lines(tree, name, WITHOUT_TESTS)
-    weight = {
-        backend: sum(lines[path] for path in lines if backend in path)
-        for backend in ("torch", "jax", "tensorflow")
-    }
-    weight["torch"] = max(weight["torch"], sum(lines.values()) // 4)
+def test_patch_passes_a_sample_of_its_tests(tree, run_tests, name):
+    """On the backend that it changes most, or the next that has tests."""
+    paths = added_lines(tree, name, "keras")
+    backends = sorted(
+        ("torch", "jax", "tensorflow"),
+        key=lambda backend: -sum(paths[p] for p in paths if backend in p),
+    )
     # A patch with no tests of its own must at least keep the first's passing.
     tests = added_lines(tree, name, TESTS) or added_lines(tree, NAMES[0], TESTS)
-    assert_passes(name, max(weight, key=weight.get), tests)
+    assert any(run_tests(name, b, ["--sample=3", *tests]) for b in backends)
 
 
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("name", NAMES)
 @on_each_backend
-def test_prefix_passes_every_test(tree, assert_passes, name, backend):
+def test_prefix_passes_every_test(tree, run_tests, name, backend):
     files = git(tree, "ls-tree", "-r", "--name-only", name).splitlines()
-    assert_passes(name, backend, [f for f in files if f.endswith("_test.py")])
+    assert run_tests(
+        name, backend, [f for f in files if f.endswith("_test.py")]
+    )

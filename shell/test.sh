@@ -1,17 +1,19 @@
 #!/usr/bin/env bash
 # Usage: shell/test.sh [JOB...]
 # Sets up .venv, then runs the named jobs (default: all), two at a time.
-# `integration` stands for `series tooling programs`. `prefixes` takes hours and
-# runs only if named: every test, after every patch, on every backend.
+# `integration` stands for `series stock programs tooling`. `prefixes` takes
+# hours and runs only if named: every test, after every patch, on every backend.
 set -euo pipefail
 source "$(dirname -- "${BASH_SOURCE[0]}")/setup.sh"
 
 # Lint reports at once. Then the longest first, to keep both cores busy.
-all_jobs=(lint tensorflow jax series torch programs tooling numpy types)
+all_jobs=(lint tensorflow jax stock series torch programs tooling numpy types)
 
 check() {
     local series=integration_tests/series_test.py
     local tooling=(integration_tests/{build,types,wheel}_test.py)
+    # One run, since they share the processes that run stock Keras.
+    local stock=(integration_tests/{differential,export,memory}_test.py)
     case $1 in
         lint)
             local status=0
@@ -20,10 +22,11 @@ check() {
             ;;
         types) python -m tools.typecheck ;;
         series) pytest -q "$series" ;;
+        stock) pytest -q "${stock[@]}" ;;
         tooling) pytest -q "${tooling[@]}" ;;
         programs)
-            pytest -q integration_tests keras_cudnn \
-                --ignore="$series" "${tooling[@]/#/--ignore=}"
+            pytest -q integration_tests keras_cudnn --ignore="$series" \
+                "${stock[@]/#/--ignore=}" "${tooling[@]/#/--ignore=}"
             ;;
         prefixes-*) pytest -q "$series" -m exhaustive -k "on_${1#*-}" ;;
         *) KERAS_BACKEND=$1 pytest -q keras ;;
@@ -45,7 +48,7 @@ run_job() {
 jobs=()
 for job in "$@"; do
     case $job in
-        integration) jobs+=(series programs tooling) ;;
+        integration) jobs+=(series stock programs tooling) ;;
         prefixes) jobs+=(prefixes-{tensorflow,jax,torch,numpy}) ;;
         *)
             [[ " ${all_jobs[*]} " == *" $job "* ]] ||

@@ -1,0 +1,102 @@
+"""mypy catches mistakes planted in the files that the series adds."""
+
+import re
+
+import pytest
+
+from integration_tests import checkouts
+from integration_tests.checkouts import PROJECT
+from tools import series
+from tools import typecheck
+
+DESCRIBING = "layers/rnn/describing.py"
+DISPATCH = "layers/rnn/dispatch.py"
+LIMITS = "backend/common/recurrent/limits.py"
+# The file, the text whose first use is replaced, the mistake, and mypy's code.
+MISTAKES = {
+    "blocker code": (LIMITS, '"empty_input"', '"empty_inputs"', "arg-type"),
+    "blocker kind": (
+        "backend/common/cudnn.py",
+        'Blocker("input"',
+        'Blocker("inputs"',
+        "arg-type",
+    ),
+    "comparison with no such kind": (
+        "layers/rnn/fallback.py",
+        '.kind == "environment"',
+        '.kind == "machine"',
+        "comparison-overlap",
+    ),
+    "layer attribute": (
+        DESCRIBING,
+        "layer.go_backwards",
+        "layer.go_backward",
+        "attr-defined",
+    ),
+    "cell attribute": (
+        DESCRIBING,
+        "cell.recurrent_kernel",
+        "cell.recurrent_kernal",
+        "attr-defined",
+    ),
+    "field of Spec": (LIMITS, "spec.cell_type", "spec.cell", "attr-defined"),
+    "runtime": (DISPATCH, ".ran(chosen.runtime)", '.ran("gpu")', "arg-type"),
+    "implementation that may be None": (
+        "backend/common/recurrent/select.py",
+        "if self.chosen else",
+        "if self.spec else",
+        "union-attr",
+    ),
+    "Keras function": (
+        DESCRIBING,
+        " ops.expand_dims(",
+        " ops.expand_dim(",
+        "attr-defined",
+    ),
+    "backend function": (
+        DISPATCH,
+        "backend.ops.convert_to_tensor(",
+        "backend.ops.convert_to_tensors(",
+        "attr-defined",
+    ),
+    "Keras argument": (
+        DESCRIBING,
+        "canonicalize_dtype(cell.",
+        "canonicalize_dtype(name=cell.",
+        "call-arg",
+    ),
+    "Keras module": (
+        DISPATCH,
+        "from keras.src import tree",
+        "from keras.src.trees import tree",
+        "import-not-found",
+    ),
+    "missing annotation": (
+        LIMITS,
+        "def of_torch(spec: Spec)",
+        "def of_torch(spec)",
+        "no-untyped-def",
+    ),
+}
+
+
+@pytest.fixture(scope="module")
+def planted(tmp_path_factory):
+    """Where each mistake is, and what one run of mypy says of them all."""
+    copy, places = tmp_path_factory.mktemp("types"), {}
+    with series.assembled(PROJECT, PROJECT.patches) as tree:
+        ours = typecheck.lay_out(PROJECT, tree, copy)
+    for name, (file, right, wrong, _) in MISTAKES.items():
+        path = copy / "keras/src" / file
+        before, found, after = path.read_text().partition(right)
+        assert found, f"{file} has no {right}"
+        path.write_text(before + wrong + after)
+        places[name] = (f"keras/src/{file}", str(before.count("\n") + 1))
+    output = checkouts.python("-m", "mypy", *ours, cwd=copy, succeeds=False)
+    return places, re.findall(r"(?m)^(\S+):(\d+): error: .*\[(\S+)\]$", output)
+
+
+@pytest.mark.parametrize("name", MISTAKES)
+def test_is_caught(planted, name):
+    places, errors = planted
+    assert (*places[name], MISTAKES[name][-1]) in errors
