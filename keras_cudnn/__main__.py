@@ -34,7 +34,7 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument(
         "--backend",
         choices=sorted(framework.FRAMEWORKS),
-        help="judge for this backend on an NVIDIA GPU; it need not be installed",
+        help="judge for this backend, installed or not, on an NVIDIA GPU",
     )
     parser.add_argument(
         "--strict",

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# Usage: [KERAS_BACKEND=NAME] shell/demo.sh [MODEL.keras]
+# Usage: [KERAS_BACKEND=NAME] shell/demo.sh [FILE... [OPTION...]]
 # Sets up one backend and the patched Keras, then runs examples/demo.py.
+# With arguments, that is the keras-cudnn command: see --help.
 set -euo pipefail
 source "$(dirname -- "${BASH_SOURCE[0]}")/setup.sh"
 
