@@ -16,7 +16,7 @@ def demo(monkeypatch, capsys):
     def run(*arguments):
         monkeypatch.setattr(sys, "argv", ["demo.py", *map(str, arguments)])
         with pytest.raises(SystemExit) as stop:
-            runpy.run_path(ROOT / "examples" / "demo.py", run_name="__main__")
+            runpy.run_path(f"{ROOT}/examples/demo.py", run_name="__main__")
         return stop.value.code, " ".join("".join(capsys.readouterr()).split())
 
     return run

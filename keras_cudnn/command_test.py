@@ -100,8 +100,9 @@ def test_no_framework(command, monkeypatch, variable, cause):
 def test_only_jax_no_settings_and_an_ascii_terminal(save, tmp_path):
     path = save(keras.layers.GRU(2, name="modèle"))
     script = (
-        "import runpy, sys; sys.modules.update(tensorflow=None, torch=None); "
-        "runpy.run_module('keras_cudnn', run_name='__main__')"
+        "import sys; from keras_cudnn import __main__, framework; "
+        "framework.find_spec = {'jax': object()}.get; "
+        "print(__main__.main(), 'torch' in sys.modules)"
     )
     variables = {"KERAS_HOME": str(tmp_path), "PYTHONIOENCODING": "ascii"}
     inherited = {k: v for k, v in os.environ.items() if k != "KERAS_BACKEND"}
@@ -113,3 +114,4 @@ def test_only_jax_no_settings_and_an_ascii_terminal(save, tmp_path):
     )
     assert "torch backend" in output
     assert r"mod\xe8le (GRU)" in output
+    assert output.endswith("\n0 False\n")
