@@ -137,12 +137,16 @@ def _changing_cases(bench: Bench) -> Iterator[Case]:
             yield case
 
 
+def allowed_mib(stock_mib: float) -> float:
+    return 1.25 * stock_mib + 16
+
+
 def _within_allowance(contest: Contest, kind: str, *arguments: Any) -> Row:
     for name in ("build", "stock"):
         contest.enter(name, kind, *arguments)
     contest.measure_memory("resident_peak")
     row = contest.row
     for size in row.samples.get("stock", []):
-        row.record("allowed", 1.25 * size + 16)
+        row.record("allowed", allowed_mib(size))
     row.compare("build", "allowed")
     return row

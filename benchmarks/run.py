@@ -20,6 +20,7 @@ from benchmarks.targets import TARGETS
 from benchmarks.targets import Verdict
 from benchmarks.targets import judge
 from benchmarks.worker.memory import HAS_RESIDENT_PEAK
+from benchmarks.workers import as_service
 from benchmarks.workers import start_worker
 from tools.errors import PatchSetError
 from tools.project import Project
@@ -83,9 +84,10 @@ class Run:
     ) -> None:
         self._progress(f"{backend}: starting")
         with (
-            start_worker(backend, scratch) as build,
-            start_worker(backend, scratch, scratch / "stock") as stock,
+            start_worker(backend, scratch) as first,
+            start_worker(backend, scratch, scratch / "stock") as second,
         ):
+            build, stock = as_service(first), as_service(second)
             about, about_stock = build("describe"), stock("describe")
             if not about.pop("is_patched"):
                 raise PatchSetError(

@@ -2,9 +2,9 @@
 
 import contextlib
 import functools
-import importlib
 import multiprocessing
 import os
+import pkgutil
 import sys
 import warnings
 from collections.abc import Callable
@@ -17,7 +17,7 @@ from typing import Any
 from tools.errors import PatchSetError
 from tools.errors import listing
 
-# Calls a method of the process's `Service` by name, and waits for it.
+# Calls the function named "module:function" in its process, and waits for it.
 Worker = Callable[..., Any]
 
 
@@ -30,17 +30,22 @@ def start_worker(
     context = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, context, _set_up, (backend, stock, log)) as one:
 
-        def ask(request: str, *arguments: Any) -> Any:
+        def ask(function: str, *arguments: Any) -> Any:
             try:
-                return one.submit(_serve, request, *arguments).result()
+                return one.submit(_call, function, *arguments).result()
             except BrokenExecutor:
                 lines = log.read_text(errors="replace").splitlines()
                 raise PatchSetError(
-                    f"The {log.stem} worker died during '{request}':"
+                    f"The {log.stem} worker died in {function}:"
                     + listing(lines[-20:], limit=20)
                 ) from None
 
         yield ask
+
+
+def as_service(worker: Worker) -> Worker:
+    """Takes the name of a method of `Service` instead."""
+    return functools.partial(worker, "benchmarks.worker.service:answer")
 
 
 def _set_up(backend: str, stock: Path | None, log: Path) -> None:
@@ -62,10 +67,5 @@ def _set_up(backend: str, stock: Path | None, log: Path) -> None:
     warnings.filterwarnings("ignore", message=".*mask", category=UserWarning)
 
 
-@functools.cache
-def _service() -> Any:
-    return importlib.import_module("benchmarks.worker.service").Service()
-
-
-def _serve(request: str, *arguments: Any) -> Any:
-    return _service().answer(request, *arguments)
+def _call(function: str, *arguments: Any) -> Any:
+    return pkgutil.resolve_name(function)(*arguments)

@@ -93,6 +93,9 @@ class Service:
         return dict(tuning, dropped=dropped)
 
 
+answer = Service().answer
+
+
 def _seconds(step: Step) -> float:
     start = time.perf_counter()
     results = step.call()

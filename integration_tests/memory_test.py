@@ -1,0 +1,53 @@
+"""Memory stays within 1.25 times stock Keras's, plus 16 MiB.
+
+A short form of the benchmark's `footprint` section.
+"""
+
+import pytest
+
+from benchmarks.cases import Case
+from benchmarks.cases import Shape
+from benchmarks.promises import allowed_mib
+from benchmarks.worker.memory import HAS_RESIDENT_PEAK
+from benchmarks.workers import as_service
+from integration_tests.oracle.workers import worker
+
+pytestmark = pytest.mark.skipif(
+    not HAS_RESIDENT_PEAK, reason="Needs Linux and glibc."
+)
+LONG = Shape("long", 128, 400, 16, 64)
+
+
+def peak_mib(keras, backend, *contender):
+    service = as_service(worker(keras, backend))
+    service("prepare", "it", *contender)
+    peak = service("resident_peak", "it")
+    service("clear")
+    return peak / 2**20
+
+
+def assert_within_allowance(backend, *contender):
+    allowed = allowed_mib(peak_mib("stock", backend, *contender))
+    assert peak_mib("build", backend, *contender) <= allowed
+
+
+@pytest.mark.parametrize(
+    "backend, cell, mask",
+    [
+        ("torch", "GRU-reset_before", "unmasked"),
+        ("torch", "LSTM", "masked"),
+        ("torch", "LSTM", "right"),
+        ("torch", "LSTM-relu", "masked"),
+        ("torch", "stacked-LSTMCell", "unmasked"),
+        ("jax", "LSTM", "right"),
+        ("tensorflow", "LSTM", "right"),
+    ],
+)
+def test_the_last_output_does_not_need_the_whole_sequence(backend, cell, mask):
+    case = Case(cell, LONG, "inference", mask, returns="last")
+    assert_within_allowance(backend, "layer", case)
+
+
+def test_memory_stays_level_as_shapes_change():
+    case = Case("LSTM", LONG._replace(batch=64, steps=39), "training")
+    assert_within_allowance("torch", "changing", case, 300)
