@@ -61,7 +61,7 @@ def twin_on_loop(layer: Any, input_shape: tuple[int, ...]) -> Any:
     """Builds `layer`, and copies it with `use_cudnn=False`."""
     twin = type(layer).from_config(layer.get_config())
     for part in twin._flatten_layers():
-        if hasattr(part, "use_cudnn"):
+        if hasattr(part, "inner_loop"):
             part.use_cudnn = False
     for each in (layer, twin):
         if not each.built:

@@ -45,7 +45,7 @@ def reference_rnn(
 
 
 def _logistic(x: Array) -> Array:
-    return 1 / (1 + np.exp(-x))
+    return (1 + np.tanh(x / 2)) / 2
 
 
 def _lstm_step(

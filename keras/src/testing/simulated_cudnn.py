@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 Array = Any
-GATES = {"lstm": 4, "gru": 3}
+GATES = {"lstm": 4, "gru": 3, "rnn_tanh": 1, "rnn_relu": 1}
 
 
 @dataclasses.dataclass
@@ -17,6 +17,7 @@ class KernelLog:
     forward: int = 0
     backward: int = 0
     batch_sizes: list[int] = dataclasses.field(default_factory=list)
+    feature_counts: list[int] = dataclasses.field(default_factory=list)
     # Calls whose weights torch would have had to copy into one buffer.
     repacked: int = 0
 
@@ -30,41 +31,53 @@ class SimulatedCudnn:
 
     def __init__(self, rocm: bool = False) -> None:
         self.log = KernelLog()
-        # MIOpen's LSTM has the output gate before the candidate.
+        # MIOpen's LSTM has the output gate before the candidate, and its GRU
+        # the update gate before the reset gate.
         self.lstm_order = [0, 1, 3, 2] if rocm else [0, 1, 2, 3]
+        self.gru_order = [1, 0, 2] if rocm else [0, 1, 2]
 
-    def forward(self, mode: str, *arrays: Array) -> list[Array]:
-        """`x, h, c, w, lengths` -> `y, h, c, reserve`."""
+    def forward(
+        self, mode: str, *arrays: Array, training: bool = True
+    ) -> list[Array]:
+        """`x, h, c, w, lengths` -> `y, h, c, reserve`.
+
+        The reserve holds the states before each step. Inference gives none.
+        """
         x, h, c, w, lengths = _checked(*arrays)
         self.log.record(len(x))
+        self.log.feature_counts.append(x.shape[2])
         y = np.zeros((*x.shape[:2], len(h), h.shape[-1]))
+        saved = np.zeros((x.shape[1], 2, *h.shape))
         for d, weights in enumerate(_views(mode, w, x, h)):
             for t, rows in _steps(lengths, reverse=d == 1):
+                saved[t, :, d] = h[d], c[d]
                 h[d, rows], c[d, rows], _ = self._step(
                     mode, weights, x[rows, t], h[d, rows], c[d, rows]
                 )
                 y[rows, t, d] = h[d, rows]
-        return [y.reshape(*x.shape[:2], -1), h, c, np.ones(1)]
+        reserve = saved.ravel() if training else np.zeros(0)
+        return [y.reshape(*x.shape[:2], -1), h, c, reserve]
 
     def backward(self, mode: str, *arrays: Array) -> list[Array]:
-        """`x, h, c, w, lengths, reserve, dy, dh, dc` -> `dx, dh, dc, dw`."""
+        """`x, h, c, w, lengths, reserve, dy, dh, dc` -> `dx, dh, dc, dw`.
+
+        Like cuDNN, this overwrites `reserve`, so a second use gives NaN.
+        """
         x, h, c, w, lengths = _checked(*arrays[:5])
-        reserve, dy, dh, dc = (np.array(a, "float64") for a in arrays[5:])
-        if reserve.tolist() != [1.0]:
-            raise ValueError("The reserve space is not from the forward pass.")
+        reserve = arrays[5]
+        dy, dh, dc = (np.array(a, "float64") for a in arrays[6:])
+        if reserve.size != reserve_size(x.shape[1], h.shape):
+            raise ValueError("The reserve is not from a pass in training mode.")
+        saved = np.array(reserve, "float64").reshape(-1, 2, *h.shape)
+        reserve[...] = np.nan
         self.log.backward += 1
         dx, dw = np.zeros_like(x), np.zeros_like(w)
         dy = dy.reshape(*x.shape[:2], len(h), -1)
         pairs = zip(_views(mode, w, x, h), _views(mode, dw, x, h))
         for d, (weights, (dwx, dwh, dbx, dbh)) in enumerate(pairs):
-            tape = []
-            for t, rows in _steps(lengths, reverse=d == 1):
-                h_in = h[d, rows]
-                h[d, rows], c[d, rows], pullback = self._step(
-                    mode, weights, x[rows, t], h_in, c[d, rows]
-                )
-                tape.append((t, rows, h_in, pullback))
-            for t, rows, h_in, pullback in reversed(tape):
+            for t, rows in _steps(lengths, reverse=d == 0):
+                h_in, c_in = saved[t, :, d][:, rows]
+                pullback = self._step(mode, weights, x[rows, t], h_in, c_in)[2]
                 dzx, dzh, dh_in, dc[d, rows] = pullback(
                     dh[d, rows] + dy[rows, t, d], dc[d, rows]
                 )
@@ -82,8 +95,14 @@ class SimulatedCudnn:
         wx, wh, bx, bh = weights
         zx, zh = x @ wx.T + bx, h @ wh.T + bh
         if mode == "gru":
-            return _gru_step(zx, zh, h, c)
-        return _lstm_step(zx + zh, c, self.lstm_order)
+            return _gru_step(zx, zh, h, c, self.gru_order)
+        if mode == "lstm":
+            return _lstm_step(zx + zh, c, self.lstm_order)
+        return _simple_step(zx + zh, c, mode)
+
+
+def reserve_size(steps: int, state_shape: tuple[int, ...]) -> int:
+    return 2 * steps * int(np.prod(state_shape))
 
 
 def _sigmoid(x: Array) -> Array:
@@ -110,17 +129,27 @@ def _lstm_step(z: Array, c: Array, order: list[int]) -> tuple[Any, Any, Any]:
     return o * squashed, new_c, pullback
 
 
-def _gru_step(zx: Array, zh: Array, h: Array, c: Array) -> tuple[Any, Any, Any]:
-    (xr, xz, xn), (hr, hz, hn) = np.hsplit(zx, 3), np.hsplit(zh, 3)
+def _gru_step(
+    zx: Array, zh: Array, h: Array, c: Array, order: list[int]
+) -> tuple[Any, Any, Any]:
+    xr, xz, xn = (np.hsplit(zx, 3)[k] for k in order)
+    hr, hz, hn = (np.hsplit(zh, 3)[k] for k in order)
     r, z = _sigmoid(xr + hr), _sigmoid(xz + hz)
     n = np.tanh(xn + r * hn)
 
     def pullback(dh: Array, dc: Array) -> tuple[Array, ...]:
         dn = dh * (1 - z) * (1 - n**2)
         gates = [dn * hn * r * (1 - r), dh * (h - n) * z * (1 - z)]
+        gates = [gates[k] for k in order[:2]]
         return np.hstack([*gates, dn]), np.hstack([*gates, dn * r]), dh * z, dc
 
     return (1 - z) * n + z * h, c, pullback
+
+
+def _simple_step(z: Array, c: Array, mode: str) -> tuple[Any, Any, Any]:
+    h = np.tanh(z) if mode == "rnn_tanh" else np.maximum(z, 0)
+    slope = 1 - h**2 if mode == "rnn_tanh" else h > 0
+    return h, c, lambda dh, dc: (dh * slope, dh * slope, 0, dc)
 
 
 def _checked(*arrays: Array) -> list[Array]:
@@ -128,7 +157,7 @@ def _checked(*arrays: Array) -> list[Array]:
     lengths = np.asarray(arrays[4])
     if not x.size or lengths.min() < 1 or lengths.max() > x.shape[1]:
         raise ValueError(f"CUDNN_STATUS_BAD_PARAM: {x.shape=}, {lengths=}")
-    if h.shape[1] != len(x) or c.shape != h.shape:
+    if h.ndim != 3 or h.shape[1] != len(x) or c.shape != h.shape:
         raise ValueError(f"CUDNN_STATUS_BAD_PARAM: {x.shape=}, {h.shape=}")
     return [x, h, c, w, lengths]
 

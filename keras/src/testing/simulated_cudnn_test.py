@@ -14,7 +14,7 @@ def operands(mode, directions, lengths=(4, 2, 1)):
 
 
 class SimulatedCudnnTest(testing.TestCase):
-    @parameterized.product(mode=("lstm", "gru"), directions=(1, 2))
+    @parameterized.product(mode=list(GATES), directions=(1, 2))
     def test_backward_matches_finite_differences(self, mode, directions):
         kernel, normal = SimulatedCudnn(), np.random.default_rng(1).normal
         arrays, lengths = operands(mode, directions)
@@ -40,3 +40,19 @@ class SimulatedCudnnTest(testing.TestCase):
         arrays, lengths = operands("gru", 1, lengths=(4, 0, 1))
         with self.assertRaisesRegex(ValueError, "BAD_PARAM"):
             SimulatedCudnn().forward("gru", *arrays, lengths)
+
+    def test_backward_spoils_the_reserve(self):
+        kernel, (arrays, lengths) = SimulatedCudnn(), operands("lstm", 1)
+        *outputs, reserve = kernel.forward("lstm", *arrays, lengths)
+        first, second = (
+            kernel.backward("lstm", *arrays, lengths, reserve, *outputs)[3]
+            for _ in range(2)
+        )
+        self.assertTrue(np.isfinite(first).all())
+        self.assertTrue(np.isnan(second).any())
+
+    def test_inference_gives_no_reserve(self):
+        kernel, (arrays, lengths) = SimulatedCudnn(), operands("gru", 1)
+        *y, reserve = kernel.forward("gru", *arrays, lengths, training=False)
+        with self.assertRaisesRegex(ValueError, "training mode"):
+            kernel.backward("gru", *arrays, lengths, reserve, *y)

@@ -1,6 +1,15 @@
-"""CPU lowerings for the two primitives of `jax.experimental.rnn`."""
+"""Registers the simulated kernel as the CPU target of JAX's cuDNN calls.
 
-from contextlib import ExitStack
+JAX emits the same custom calls as for a GPU, and XLA hands over the raw
+buffers. So the kernel reads them as row-major, and overwrites the reserve.
+"""
+
+import contextlib
+import ctypes
+import functools
+import types
+from collections.abc import Callable
+from collections.abc import Iterator
 from typing import Any
 from unittest import mock
 
@@ -8,84 +17,190 @@ import jax
 import numpy as np
 from jax.experimental import rnn as jax_rnn
 from jax.interpreters import mlir
+from jaxlib import gpu_rnn
 
-from keras.src.backend.jax import cudnn_kernel
 from keras.src.backend.jax import rnn
+from keras.src.backend.jax.recurrent import devices
 from keras.src.testing.simulated_cudnn import KernelLog
 from keras.src.testing.simulated_cudnn import SimulatedCudnn
+from keras.src.testing.simulated_cudnn import reserve_size
 
 Array = Any
+Lowering = Callable[..., Any]
+_PRIMITIVES = {"rnn": jax_rnn.rnn_fwd_p, "rnn_bwd": jax_rnn.rnn_bwd_p}
 # Compiled code outlives a simulation, so it looks the kernel up when it runs.
 _kernels: list[SimulatedCudnn] = []
 
 
-def pretend(stack: ExitStack, rocm: bool = False) -> None:
-    """Reports a GPU, and lets the primitives be traced and lowered for it."""
+def pretend(stack: contextlib.ExitStack, rocm: bool = False) -> None:
+    """Reports a GPU, and lets the kernel be traced and lowered for it."""
     patch = mock.patch.object
     stack.enter_context(patch(rnn, "_is_gpu_available", lambda: True))
-    stack.enter_context(patch(cudnn_kernel, "is_rocm", lambda: rocm))
+    stack.enter_context(patch(devices, "is_rocm", lambda: rocm))
+    platform = "rocm" if rocm else "cuda"
+    stack.enter_context(patch(devices, "kernel_platform", lambda: platform))
     name = "compute_rnn_workspace_reserve_space_sizes"
-    stack.enter_context(patch(jax_rnn.gpu_rnn, name, _sizes, create=True))
+    stack.enter_context(patch(gpu_rnn, name, _sizes, create=True))
+    _wrap_lowerings(stack, "cuda", _without_plug_in)
 
 
-def simulate(stack: ExitStack, kernel: SimulatedCudnn, rocm: bool) -> None:
+def simulate(
+    stack: contextlib.ExitStack, kernel: SimulatedCudnn, rocm: bool
+) -> None:
     pretend(stack, rocm)
-    for primitive, function in (
-        (jax_rnn.rnn_fwd_p, _forward),
-        (jax_rnn.rnn_bwd_p, _backward),
-    ):
-        lowering = mlir.lower_fun(function, multiple_results=True)
-        mlir.register_lowering(primitive, lowering, platform="cpu")
+    on_cpu = mock.patch.object(devices, "kernel_platform", lambda: "cpu")
+    stack.enter_context(on_cpu)
+    _wrap_lowerings(stack, "cpu", _with_callback(lambda *_: None))
     stack.enter_context(jax.default_device(jax.devices("cpu")[0]))
     _kernels.append(kernel)
     stack.callback(_kernels.pop)
-    stack.callback(jax.effects_barrier)
 
 
-def observe(stack: ExitStack, log: KernelLog) -> None:
-    """Counts the real primitive where it is bound."""
-    bind = jax_rnn.rnn_fwd_p.bind
+def observe(stack: contextlib.ExitStack, log: KernelLog) -> None:
+    """Counts the real kernel each time that it runs."""
 
-    def counted(x: Array, *arguments: Any, **parameters: Any) -> Any:
-        result = bind(x, *arguments, **parameters)
-        log.record(x.shape[0])
-        return result
+    def count(is_forward: bool, lengths: Array) -> None:
+        if is_forward:
+            log.record(len(lengths))
+        else:
+            log.backward += 1
 
     jax.clear_caches()
-    stack.enter_context(mock.patch.object(jax_rnn.rnn_fwd_p, "bind", counted))
+    stack.callback(jax.clear_caches)
+    _wrap_lowerings(stack, "cuda", _with_callback(count))
     stack.enter_context(jax.default_matmul_precision("highest"))
+
+
+@contextlib.contextmanager
+def column_major_layouts() -> Iterator[None]:
+    """Lays out the buffers as XLA may for a GPU, unless a call says how."""
+
+    def wrap(lowering: Lowering) -> Lowering:
+        def lower(*arguments: Any, **parameters: Any) -> Any:
+            results = lowering(*arguments, **parameters)
+            call = results[0].owner
+            for side in ("operand", "result"):
+                ranks = [v.type.rank for v in getattr(call, f"{side}s")]
+                layouts = [
+                    f"dense<{[*range(n)]}> : tensor<{n}xindex>" for n in ranks
+                ]
+                attribute = mlir.ir.Attribute.parse(f"[{', '.join(layouts)}]")
+                call.attributes[f"{side}_layouts"] = attribute
+            return results
+
+        return lower
+
+    jax.clear_caches()
+    with contextlib.ExitStack() as stack:
+        stack.callback(jax.clear_caches)
+        _wrap_lowerings(stack, "cpu", wrap)
+        yield
+
+
+def _wrap_lowerings(
+    stack: contextlib.ExitStack,
+    platform: str,
+    wrap: Callable[[Lowering], Lowering],
+) -> None:
+    for name, primitive in _PRIMITIVES.items():
+        attribute = f"cudnn_{name}_lowering"
+        old = getattr(gpu_rnn, attribute)
+        new = stack.enter_context(
+            mock.patch.object(gpu_rnn, attribute, wrap(old))
+        )
+        mlir.register_lowering(primitive, new, platform)
+        stack.callback(mlir.register_lowering, primitive, old, platform)
+
+
+def _without_plug_in(lowering: Any) -> Lowering:
+    if not isinstance(lowering, functools.partial):
+        return lowering
+    plug_in = types.SimpleNamespace(build_rnn_descriptor=lambda *_: b"")
+    return functools.partial(lowering.func, plug_in, *lowering.args[1:])
+
+
+def _with_callback(notify: Callable[..., None]) -> Callable[..., Lowering]:
+    """Passes the lengths through the host. A CPU then runs synchronously."""
+
+    def lower(lowering: Lowering, context: Any, *values: Any, **p: Any) -> Any:
+        def relay(lengths: Array) -> Array:
+            notify(len(values) == 5, lengths)
+            return lengths
+
+        platforms = context.module_context.platforms
+        if "cuda" in platforms and jax.default_backend() != "gpu":
+            return lowering(context, *values, **p)
+        aval = context.avals_in[-1:]
+        lengths = mlir.lower_fun(
+            lambda n: [jax.pure_callback(relay, n, n)], multiple_results=True
+        )(context.replace(avals_in=aval, avals_out=aval), values[-1])
+        return lowering(context, *values[:-1], *lengths, **p)
+
+    return lambda lowering: lambda *a, **p: lower(lowering, *a, **p)
 
 
 def _sizes(*arguments: Any) -> tuple[int, int]:
     if any(jax.export.is_symbolic_dim(size) for size in arguments[:5]):
         raise TypeError("The size query takes concrete sizes.")
-    return 1, 1
+    _, units, _, batch, steps, _, is_bidirectional, _ = arguments
+    return 1, reserve_size(steps, (1 + is_bidirectional, batch, units))
 
 
-def _forward(
-    x: Array, h: Array, c: Array, w: Array, lengths: Array, **_: Any
-) -> list[Array]:
-    y_shape = (*x.shape[:2], h.shape[0] * h.shape[2])
-    shapes = [y_shape, h.shape, c.shape, (1,)]
-    return _on_host("forward", shapes, x, h, c, w, lengths)
+def _forward(operands: list[Array], results: list[Array]) -> None:
+    y, h, c, _workspace, reserve = results
+    values = _kernels[-1].forward("lstm", *operands)
+    for buffer, value in zip((y, h, c, reserve), values):
+        buffer[...] = value.reshape(buffer.shape)
 
 
-def _backward(*arrays: Array, **_: Any) -> list[Array]:
-    dy, dh, dc, x, h, c, w, _y, reserve, lengths = arrays
-    shapes = [x.shape, h.shape, c.shape, w.shape]
-    return _on_host(
-        "backward", shapes, x, h, c, w, lengths, reserve, dy, dh, dc
-    )
+def _backward(operands: list[Array], results: list[Array]) -> None:
+    dy, dh, dc, x, h, c, w, _y, reserve, dw, lengths = operands
+    arrays = (x, h, c, w, lengths, reserve, dy, dh, dc)
+    values = _kernels[-1].backward("lstm", *arrays)
+    for buffer, value in zip(results[:3], values):
+        buffer[...] = value
+    dw += values[3]
 
 
-def _on_host(method: str, shapes: list[Any], *arrays: Array) -> list[Array]:
-    for array in arrays[:4]:
-        if array.dtype != "float32":
-            raise ValueError(f"The kernel is float32 only, not {array.dtype}.")
+def _words(address: int, count: int) -> Any:
+    return (ctypes.c_int64 * count).from_address(address)
 
-    def run(*values: Array) -> list[Array]:
-        results = getattr(_kernels[-1], method)("lstm", *values)
-        return [np.asarray(result, "float32") for result in results]
 
-    results = [jax.ShapeDtypeStruct(shape, "float32") for shape in shapes]
-    return jax.pure_callback(run, results, *arrays)
+def _buffers(count: int, address: int) -> Iterator[Array]:
+    for buffer in _words(address, count):
+        _, _, code, data, rank, dims = _words(buffer, 6)
+        dtype = {4: "int32", 11: "float32"}.get(code & 0xFFFFFFFF)
+        if dtype is None:
+            raise ValueError("The kernel reads every float as float32.")
+        shape = tuple(_words(dims, rank))
+        memory = (ctypes.c_int32 * int(np.prod(shape))).from_address(data)
+        yield np.frombuffer(memory, dtype).reshape(shape)
+
+
+def _handle(kernel: Callable[..., None], address: int) -> int | None:
+    """Reads an `XLA_FFI_CallFrame` of xla/ffi/api/c_api.h as 64-bit words."""
+    frame = _words(address, 15)
+    if frame[1]:
+        # XLA asks for the handler's API version, and is told its own.
+        metadata = _words(_words(frame[1], 4)[3], 5)
+        metadata[1:5] = [*_words(frame[2], 5)[2:], 0]
+        return None
+    try:
+        if not _kernels:
+            raise ValueError("No GPU is being simulated.")
+        operands = list(_buffers(frame[7], frame[9]))
+        kernel(operands, list(_buffers(frame[12], frame[14])))
+    except ValueError as error:
+        message = ctypes.create_string_buffer(str(error).encode())
+        arguments = (ctypes.c_int64 * 4)(32, 0, ctypes.addressof(message), 3)
+        return _Function(_words(frame[2], 7)[6])(arguments)
+    return None
+
+
+_Function = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)
+_HANDLERS = {
+    "cudnn_rnn_ffi": _Function(functools.partial(_handle, _forward)),
+    "cudnn_rnn_bwd_ffi": _Function(functools.partial(_handle, _backward)),
+}
+for _name, _handler in _HANDLERS.items():
+    jax.ffi.register_ffi_target(_name, jax.ffi.pycapsule(_handler))

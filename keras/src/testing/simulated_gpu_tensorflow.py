@@ -1,19 +1,23 @@
 """Stand-ins for `CudnnRNNV3` and its gradient op."""
 
-import types
+from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 from unittest import mock
 
+import numpy as np
 import tensorflow as tf
-from tensorflow.python.framework.ops import gradient_registry
 
 from keras.src.backend.tensorflow import rnn
-from keras.src.backend.tensorflow import rnn_placement
+from keras.src.backend.tensorflow.recurrent import placement
 from keras.src.testing.simulated_cudnn import KernelLog
 from keras.src.testing.simulated_cudnn import SimulatedCudnn
 
 Tensor = Any
+_OPERANDS = ("input", "input_h", "input_c", "params")
+_RESULTS = ("output", "output_h", "output_c")
+_SEEDS = tuple(f"{name}_backprop" for name in _RESULTS)
 
 
 def pretend(stack: ExitStack, rocm: bool = False) -> None:
@@ -27,123 +31,136 @@ def pretend(stack: ExitStack, rocm: bool = False) -> None:
 def simulate(stack: ExitStack, kernel: SimulatedCudnn, rocm: bool) -> None:
     pretend(stack, rocm)
     # Grappler then picks the kernel on the CPU, as it would on a GPU.
-    swapped = mock.patch.multiple(
-        rnn_placement, KERNEL_DEVICE="CPU", LOOP_DEVICE="GPU"
-    )
-    stack.enter_context(swapped)
-    ops = _Ops(kernel)
-    stand_ins: dict[str, Any] = {
-        "CudnnRNNV3": ops.forward,
-        "CudnnRNNBackpropV3": ops.backward,
-    }
-    stack.enter_context(mock.patch.multiple(tf.raw_ops, **stand_ins))
+    swapped = {"KERNEL_DEVICE": "CPU", "LOOP_DEVICE": "GPU"}
+    stack.enter_context(mock.patch.multiple(placement, **swapped))
+    _replace(stack, "CudnnRNNV3", partial(_forward, kernel))
+    _replace(stack, "CudnnRNNBackpropV3", partial(_backward, kernel))
 
 
 def observe(stack: ExitStack, log: KernelLog) -> None:
-    """Counts the real op where it is called, which in a graph is the trace."""
-    real_op = tf.raw_ops.CudnnRNNV3
+    """Counts each execution of the real ops. Tracing one counts nothing."""
 
-    def counted(**arguments: Any) -> Any:
-        result = real_op(**arguments)
-        log.record(arguments["input"].shape[0])
-        return result
+    def forward(shape: Any) -> None:
+        log.record(int(shape[0]))
+        log.feature_counts.append(int(shape[2]))
 
-    stack.enter_context(mock.patch.object(tf.raw_ops, "CudnnRNNV3", counted))
+    def backward(shape: Any) -> None:
+        log.backward += 1
+
+    for name, count in (
+        ("CudnnRNNV3", forward),
+        ("CudnnRNNBackpropV3", backward),
+    ):
+        _replace(
+            stack, name, partial(_counted, getattr(tf.raw_ops, name), count)
+        )
     allow_tf32 = tf.config.experimental.enable_tensor_float_32_execution
     was_allowed = tf.config.experimental.tensor_float_32_execution_enabled()
     stack.callback(allow_tf32, was_allowed)
     allow_tf32(False)
 
 
-class _Ops:
-    """One direction, batch-major. Like the real ops, XLA cannot run them."""
+def _replace(stack: ExitStack, name: str, op: Callable[..., Any]) -> None:
+    stack.enter_context(mock.patch.object(tf.raw_ops, name, op))
 
-    def __init__(self, kernel: SimulatedCudnn) -> None:
-        self.kernel = kernel
 
-    def forward(self, **op: Any) -> list[Tensor]:
-        if op["time_major"] or not op["is_training"]:
-            raise ValueError("Only batch-major training mode is simulated.")
-        op["input_c"] = tf.cast(op["input_c"], op["input"].dtype)
-        names = ["input", "input_h", "input_c", "params"]
-        host_reserved = tf.zeros([0], "int8")
+def _counted(real: Any, count: Callable[[Any], None], **op: Any) -> Any:
+    results = real(**op)
+    with tf.control_dependencies([results[0]]):
+        counted = tf.numpy_function(count, [tf.shape(op["input"])], [])
+    return _after(counted, results)
 
-        @tf.custom_gradient
-        def run(*tensors: Tensor) -> Any:
-            x, h, c, w = tensors
-            shapes = [x.shape[:2] + h.shape[2:], h.shape, h.shape, [None]]
-            y, h_n, c_n, reserve = self._call("forward", op, shapes)
 
-            def gradient(dy: Tensor, dh: Tensor, dc: Tensor, _: Tensor) -> Any:
-                return self.backward(
-                    **op,
-                    output=y,
-                    output_h=h_n,
-                    output_c=c_n,
-                    output_backprop=dy,
-                    output_h_backprop=dh,
-                    output_c_backprop=dc,
-                    reserve_space=reserve,
-                    host_reserved=host_reserved,
-                )
+def _after(event: Any, tensors: Any) -> list[Tensor]:
+    with tf.control_dependencies([event]):
+        return [tf.identity(tensor) for tensor in tensors]
 
-            return [y, h_n, c_n, reserve], gradient
 
-        return [*run(*[op[name] for name in names]), host_reserved]
+def _forward(kernel: SimulatedCudnn, **op: Any) -> list[Tensor]:
+    op["input_c"] = tf.convert_to_tensor(op["input_c"], op["input"].dtype)
+    is_training, host_reserved = op.pop("is_training"), tf.zeros([0], "int8")
 
-    def backward(self, **op: Any) -> list[Tensor]:
-        # In the order of the real op's inputs.
-        names = "input input_h input_c params sequence_lengths output output_h"
-        names += " output_c output_backprop output_h_backprop output_c_backprop"
-        names += " reserve_space host_reserved"
+    @tf.custom_gradient
+    def run(*operands: Tensor) -> Any:
+        x, h = operands[:2]
+        shapes = [x.shape[:2] + h.shape[2:], h.shape, h.shape, [None]]
+        method = partial(kernel.forward, training=is_training)
+        *results, reserve = _on_host(method, op, [], shapes)
 
-        @tf.custom_gradient
-        def run(*tensors: Tensor) -> Any:
-            h = tensors[1]
-            shapes = [tensors[0].shape, h.shape, h.shape, tensors[3].shape]
-            extra = [tensors[11], *tensors[8:11]]
-            if op["rnn_mode"] == "gru":
-                extra[-1] = tf.zeros_like(h)
-            dx, dh, dc, dw = self._call("backward", op, shapes, *extra)
-            if op["rnn_mode"] == "gru":
-                dc = tf.zeros_like(tensors[2])
+        def gradient(*seeds: Tensor) -> Any:
+            tensors = dict(zip(_RESULTS + _SEEDS, [*results, *seeds]))
+            reserves = dict(reserve_space=reserve, host_reserved=host_reserved)
+            return _backward(kernel, **op, **tensors, **reserves)
 
-            def gradient(*gradients: Tensor) -> Any:
-                attributes = {**op, "rnn_mode": op["rnn_mode"].encode()}
-                node = types.SimpleNamespace(
-                    inputs=tensors, get_attr=attributes.get
-                )
-                # Raises `LookupError`, as TensorFlow does, if there is none.
-                registered = gradient_registry.lookup("CudnnRNNBackpropV3")
-                return registered(node, *gradients)
+        return [*results, reserve], gradient
 
-            return [dx, dh, dc, dw], gradient
+    return [*run(*[op[name] for name in _OPERANDS]), host_reserved]
 
-        return run(*[tf.convert_to_tensor(op[name]) for name in names.split()])
 
-    def _call(
-        self, method: str, op: dict[str, Any], shapes: list[Any], *extra: Tensor
-    ) -> list[Tensor]:
-        x, h, mode = op["input"], op["input_h"], op["rnn_mode"]
-        c = op["input_c"] if mode == "lstm" else h
-        if {h.dtype, c.dtype, op["params"].dtype} != {x.dtype}:
-            raise TypeError("The op's inputs must share one dtype.")
+def _backward(kernel: SimulatedCudnn, **op: Any) -> list[Tensor]:
+    reserve, is_lstm = op["reserve_space"], op["rnn_mode"] == "lstm"
+    if reserve.dtype == tf.bfloat16:
+        # TensorFlow's wrapper for this dtype passes uninitialized memory.
+        reserve = reserve * np.nan
 
-        def on_host(x: Any, h: Any, c: Any, *rest: Any) -> list[Any]:
-            # States are shaped (B, D, H) but stored as (D, B, H).
-            h, c = h.reshape(1, *h.shape[::2]), c.reshape(1, *c.shape[::2])
-            rest = (*rest[:4], *(d.reshape(h.shape) for d in rest[4:]))
-            run = getattr(self.kernel, method)
-            first, h, c, last = run(mode, x, h, c, *rest)
-            return [first, h.swapaxes(0, 1), c.swapaxes(0, 1), last]
+    @tf.custom_gradient
+    def run(*tensors: Tensor) -> Any:
+        x, h, c, w, dy, dh, dc = tensors
+        seeds = [dy, dh, dc if is_lstm else dh]
+        shapes = [x.shape, h.shape, h.shape, w.shape]
+        dx, dh, dc, dw = _on_host(
+            kernel.backward, op, [reserve, *seeds], shapes
+        )
+        with tf.control_dependencies([dx]):
+            spoiled = _overwrite(tf.stop_gradient(reserve))
+        dc = dc if is_lstm else tf.zeros_like(c)
+        return _after(spoiled, [dx, dh, dc, dw]), _no_gradient
 
-        def wide(tensor: Tensor) -> Tensor:
-            return tf.cast(tf.stop_gradient(tensor), "float64")
+    return run(*[tf.convert_to_tensor(op[n]) for n in _OPERANDS + _SEEDS])
 
-        arguments = [wide(t) for t in (x, h, c, op["params"])]
-        arguments += [op["sequence_lengths"], *map(wide, extra)]
-        results = tf.numpy_function(on_host, arguments, ["float64"] * 4)
-        return [
-            tf.cast(tf.ensure_shape(result, shape), x.dtype)
-            for result, shape in zip(results, shapes)
-        ]
+
+def _overwrite(tensor: Tensor) -> Tensor:
+    """Fills the tensor's own buffer with NaN, for all who hold it."""
+    row = tf.reshape(tensor, [1, -1])
+    garbage = tf.fill(tf.shape(row), tf.cast(np.nan, row.dtype))
+    return tf.raw_ops.InplaceUpdate(x=row, i=[0], v=garbage)
+
+
+def _no_gradient(*seeds: Tensor) -> None:
+    raise LookupError("No gradient defined for op type CudnnRNNBackpropV3.")
+
+
+def _on_host(
+    method: Any, op: dict[str, Any], extra: list[Tensor], shapes: list[Any]
+) -> list[Tensor]:
+    """Like the real ops, this cannot be compiled by XLA."""
+    x, h, c, w = (op[name] for name in _OPERANDS)
+    if op["time_major"] or op.get("direction") == "bidirectional":
+        raise ValueError("Only one batch-major direction is simulated.")
+    if not x.dtype.is_floating or {h.dtype, c.dtype, w.dtype} != {x.dtype}:
+        raise TypeError("The op's inputs must share one float dtype.")
+    lengths = tf.convert_to_tensor(op["sequence_lengths"], "int32")
+    operands = [x, h, c if op["rnn_mode"] == "lstm" else h, w, *extra]
+    wide = [tf.cast(tf.stop_gradient(t), "float64") for t in operands]
+    run = partial(_run_kernel, method, op["rnn_mode"])
+    results = tf.numpy_function(run, [lengths, *wide], ["float64"] * 4)
+    return [
+        tf.cast(tf.ensure_shape(result, shape), x.dtype)
+        for result, shape in zip(results, shapes)
+    ]
+
+
+def _run_kernel(method: Any, mode: str, lengths: Any, *arrays: Any) -> Any:
+    x, h, c, w, *extra = map(np.array, arrays)
+    if h.shape[:-1] != (len(x), 1) or c.shape != h.shape:
+        message = f"Invalid input_h shape: {h.shape}, for an input of {x.shape}"
+        raise tf.errors.InvalidArgumentError(None, None, message)
+    # The states are shaped `(B, D, H)`, and cuDNN reads them as `(D, B, H)`.
+    h, c, *seeds = (s.reshape(1, *h.shape[::2]) for s in (h, c, *extra[2:]))
+    try:
+        first, h, c, last = method(
+            mode, x, h, c, w, lengths, *extra[:2], *seeds
+        )
+    except ValueError as error:
+        raise tf.errors.InternalError(None, None, str(error)) from error
+    return [first, h.swapaxes(0, 1), c.swapaxes(0, 1), last]

@@ -11,7 +11,6 @@ from unittest import mock
 import torch
 
 from keras.src.backend.torch import rnn
-from keras.src.backend.torch import rnn_op
 from keras.src.testing.simulated_cudnn import KernelLog
 from keras.src.testing.simulated_cudnn import SimulatedCudnn
 
@@ -21,7 +20,7 @@ Tensor = Any
 def pretend(stack: ExitStack, rocm: bool = False) -> None:
     patch = mock.patch.object
     stack.enter_context(patch(rnn, "_is_cuda_cudnn_available", lambda: True))
-    stack.enter_context(patch(rnn_op, "is_on_gpu", _is_real))
+    stack.enter_context(patch(rnn, "_is_on_gpu", _is_real))
     stack.enter_context(patch(torch.version, "hip", "6.2" if rocm else None))
 
 
@@ -43,7 +42,7 @@ def _is_real(tensor: Tensor) -> bool:
 
 
 def _wrap_ops(stack: ExitStack, wrapper: Any, log: KernelLog) -> None:
-    for name in ("lstm", "gru"):
+    for name in ("lstm", "gru", "rnn_tanh", "rnn_relu"):
         stand_in = partial(wrapper, getattr(torch, name), log)
         stack.enter_context(mock.patch.object(torch._VF, name, stand_in))
 
@@ -52,13 +51,15 @@ def _profiled_op(op: Any, log: KernelLog, x: Tensor, *rest: Any) -> Any:
     with torch.autograd.profiler.profile() as profile:
         result = op(x, *rest)
     if any(e.name == "aten::_cudnn_rnn" for e in profile.function_events):
-        log.record(len(x))
+        states = rest[x.ndim == 2]
+        log.record((states if torch.is_tensor(states) else states[0]).shape[1])
+        log.feature_counts.append(x.shape[-1])
     return result
 
 
 def _simulated_op(op: Any, log: KernelLog, x: Tensor, *rest: Any) -> Any:
     if not (
-        rnn_op.is_on_gpu(x)
+        rnn._is_on_gpu(x)
         and torch.backends.cudnn.enabled
         and x.numel()
         and x.dtype != torch.bfloat16
@@ -70,9 +71,15 @@ def _simulated_op(op: Any, log: KernelLog, x: Tensor, *rest: Any) -> Any:
     states = [states] if torch.is_tensor(states) else states
     if not all(state.is_contiguous() for state in states):
         raise RuntimeError("rnn: hx is not contiguous")
+    # Unlike cuDNN, torch's CPU kernels would broadcast these.
+    rows = int(rest[0][0]) if is_packed else x.shape[0 if rest[-1] else 1]
+    shape = (len(params) // 4, rows, params[1].shape[1])
+    if any(state.shape != shape for state in states):
+        raise RuntimeError(f"Expected hidden size {shape}")
     if any(tensor.dtype != x.dtype for tensor in (*states, *params)):
         raise RuntimeError("Input, states and weights must share a dtype.")
     log.record(states[0].shape[1])
+    log.feature_counts.append(x.shape[-1])
     log.repacked += not _is_one_buffer(params)
     return _CudnnBackward.apply(log, train, *op(x, *rest))
 

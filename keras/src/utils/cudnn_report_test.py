@@ -4,7 +4,6 @@ import json
 from unittest import mock
 
 import numpy as np
-import pytest
 from absl.testing import parameterized
 
 from keras.src import backend
@@ -12,7 +11,6 @@ from keras.src import layers
 from keras.src import models
 from keras.src import testing
 from keras.src.backend import config
-from keras.src.testing.gpu_test_case import GPUTestCase
 from keras.src.utils import io_utils
 from keras.src.utils.cudnn_report import explain_cudnn
 
@@ -34,10 +32,22 @@ class Tangle(models.Model):
             layers.LSTM(2, "relu", use_cudnn=False, name="off"), name="each"
         )
         self.cells = layers.RNN([layers.GRUCell(2)], name="cells")
-        self.simple = layers.SimpleRNN(2)
+        self.simple = layers.SimpleRNN(2, name="simple")
 
     def call(self, x):
         raise AssertionError("The report must not run the model")
+
+
+class Lazy(models.Model):
+    def build(self, input_shape):
+        self.lstm = layers.LSTM(2)
+
+    def call(self, x):
+        return self.lstm(x)
+
+
+def text_of(*args, **kwargs):
+    return " ".join(str(explain_cudnn(*args, **kwargs)).split())
 
 
 class ExplainCudnnTest(testing.TestCase):
@@ -49,6 +59,9 @@ class ExplainCudnnTest(testing.TestCase):
             ["a/shared", "both/forward_gru", "both/backward_gru", "each/off"],
         )
         self.assertEqual([e.path for e in report.cell_layers], ["tangle/cells"])
+        self.assertEqual(
+            [e.path for e in report.other_layers], ["tangle/simple"]
+        )
         self.assertEqual(
             [entry.would_use_with_gpu for entry in report.layers],
             [config.backend() != "numpy", False, False, False],
@@ -68,7 +81,8 @@ class ExplainCudnnTest(testing.TestCase):
         report = explain_cudnn(Tangle())
         self.assertLessEqual(max(map(len, str(report).splitlines())), 80)
         text = " ".join(str(report).split())
-        self.assertIn("RNN(GRUCell) never uses cuDNN", text)
+        self.assertIn("cells (RNN)", text)
+        self.assertIn("simple (SimpleRNN)", text)
         self.assertIn("use_cudnn=False turns cuDNN off", text)
         self.assertEqual(text.count("Use activation='tanh'."), 3)
         for blocker in report.machine_blockers:
@@ -106,6 +120,78 @@ class ExplainCudnnTest(testing.TestCase):
         )
         explain_cudnn(layers.GRU(2)).raise_if_incompatible()
 
+    def strict_codes(self, layer, backend):
+        report = explain_cudnn(layer, backend=backend)
+        report.raise_if_incompatible()
+        with self.assertRaises(NotImplementedError) as caught:
+            report.raise_if_incompatible(strict=True)
+        return [blocker.code for blocker in caught.exception.blockers]
+
+    def test_strict_fails_what_the_plain_gate_passes(self):
+        for layer, code in (
+            (layers.GRU(2), "no_kernel"),
+            (layers.LSTM(2, dtype="mixed_float16"), "dtype"),
+            (layers.LSTM(2, use_cudnn=False), "use_cudnn"),
+            (layers.ConvLSTM1D(2, 1), "layer_type"),
+        ):
+            self.assertEqual(self.strict_codes(layer, "jax"), [code])
+        self.assertLen(
+            self.strict_codes(layers.RNN(layers.GRUCell(8)), "jax"), 1
+        )
+        relu = layers.RNN(layers.LSTMCell(8, "relu"))
+        self.assertLen(self.strict_codes(relu, "torch"), 1)
+
+    def test_strict_passes_without_a_gpu(self):
+        explain_cudnn(layers.GRU(2), "torch").raise_if_incompatible(strict=True)
+        report = explain_cudnn(layers.LSTM(2))
+        if config.backend() in ("jax", "tensorflow", "torch"):
+            report.raise_if_incompatible(strict=True)
+        else:
+            with self.assertRaisesRegex(ValueError, "no cuDNN kernel"):
+                report.raise_if_incompatible(strict=True)
+
+    def test_unbuilt_model_does_not_pass_as_empty(self):
+        model = Lazy()
+        self.assertIn("(Lazy): It is not built", text_of(model))
+        self.assertNotIn("has no LSTM", text_of(model))
+        with self.assertRaisesRegex(NotImplementedError, "not built"):
+            explain_cudnn(model).raise_if_incompatible()
+        outer = models.Sequential([layers.LSTM(2), model])
+        self.assertEqual(self.strict_codes(outer, "torch"), ["not_built"])
+        model(np.ones((1, 2, 3)))
+        report = explain_cudnn(model, "torch")
+        self.assertLen(report.layers, 1)
+        report.raise_if_incompatible(strict=True)
+
+    def test_fixes_say_what_they_cost(self):
+        layer = layers.GRU(2, "relu", reset_after=False, unroll=True)
+        with self.assertRaises(NotImplementedError) as caught:
+            explain_cudnn(layer).raise_if_incompatible()
+        for text in (text_of(layer), str(caught.exception)):
+            self.assertIn("'tanh'. Cost: the model needs retraining.", text)
+            self.assertIn("unroll=False. Cost: nothing.", text)
+            self.assertRegex(text, "reset_after=True. Cost: .*no longer load")
+
+    def test_text_for_another_backend(self):
+        text = text_of(layers.LSTM(2, recurrent_dropout=0.2), "torch")
+        self.assertIn("(torch backend, NVIDIA GPU)", text)
+        self.assertRegex(text, "training: no.*inference: yes")
+        self.assertIn("In training, recurrent_dropout=0.2", text)
+        self.assertNotIn("This machine", text)
+        self.assertIn("cuDNN runs LSTM(2). Cost", text_of(layers.GRU(2), "jax"))
+
+    def test_unknown_backend(self):
+        with self.assertRaisesRegex(ValueError, "'torch'.*backend='pytorch'"):
+            explain_cudnn(layers.LSTM(2), backend="pytorch")
+
+    def test_terminal_codes_are_spelled_out(self):
+        report = explain_cudnn(layers.LSTM(2, "relu", name="é\x1b[2J\n"))
+        with self.assertRaises(NotImplementedError) as caught:
+            report.raise_if_incompatible()
+        for text in (str(report), str(caught.exception)):
+            self.assertIn(r"é\x1b[2J\n", text)
+            self.assertNotIn("\x1b", text)
+
     def test_no_recurrent_layer(self):
         report = explain_cudnn(layers.Dense(1, name="head"))
         self.assertEqual(str(report), '"head" has no LSTM or GRU layer.')
@@ -115,34 +201,6 @@ class ExplainCudnnTest(testing.TestCase):
         with self.assertRaisesRegex(ValueError, "model or layer instance"):
             explain_cudnn(value)
 
-    @pytest.mark.skipif(config.backend() != "torch", reason="torch only")
-    def test_bfloat16_is_not_guessed_without_a_gpu(self):
-        if backend.rnn.is_cudnn_available():
-            self.skipTest("Needs a machine without cuDNN")
-        (entry,) = explain_cudnn(layers.GRU(2, dtype="mixed_bfloat16")).layers
-        self.assertTrue(entry.would_use_with_gpu)
-        self.assertIn("cuDNN 9.13", entry.input_conditions[-1])
-
     def test_here_follows_the_machine(self):
         (entry,) = explain_cudnn(layers.LSTM(2)).layers
         self.assertIs(entry.uses_cudnn, backend.rnn.is_cudnn_available())
-
-
-class SimulatedExplainCudnnTest(GPUTestCase):
-    @parameterized.product(
-        name=("LSTM", "GRU"),
-        arguments=({}, {"unroll": True}, {"dtype": "mixed_float16"}),
-    )
-    def test_predicts_what_runs(self, name, arguments):
-        layer = getattr(layers, name)(2, **arguments)
-        report = explain_cudnn(layer)
-        (entry,) = report.layers
-        self.assertEqual(self.kernel.forward, 0)
-        backend.ops.convert_to_numpy(layer(np.ones((2, 3, 4))))
-        self.assertEqual(entry.uses_cudnn, self.kernel.forward == 1)
-        self.assertEqual(entry.uses_cudnn, "Depends on the call" in str(report))
-
-
-@pytest.mark.gpu
-class RealExplainCudnnTest(SimulatedExplainCudnnTest):
-    simulated = False

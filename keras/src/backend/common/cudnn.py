@@ -3,37 +3,72 @@
 import sys
 from collections.abc import Callable
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
+from typing import Literal
 from typing import NamedTuple
 
-Activation = Callable[..., Any] | str | None
+from keras.src.backend.common.fix_costs import advice
+from keras.src.backend.common.symbolic_scope import in_symbolic_scope
 
-HEADINGS = {
+Activation = Callable[..., Any] | str | None
+Kind = Literal["config", "environment", "input"]
+Code = Literal[
+    # An argument of the layer.
+    "activation",
+    "cell",
+    "implementation",
+    "recurrent_activation",
+    "recurrent_dropout",
+    "reset_after",
+    "unroll",
+    # The machine, the build or the backend.
+    "amd_gpu",
+    "disabled",
+    "dtype",
+    "no_cuda",
+    "no_gpu",
+    "no_kernel",
+    "not_nvidia",
+    "precision",
+    # The call.
+    "device",
+    "empty_input",
+    "export",
+    "kernel_failed",
+    "mask",
+    "shape",
+    "tracing",
+    "transform",
+    "xla",
+    # Only in a report.
+    "layer_type",
+    "not_built",
+    "not_examined",
+    "use_cudnn",
+]
+
+HEADINGS: dict[Kind, str] = {
     "config": "Layer configuration",
     "environment": "Environment",
     "input": "This call's input",
 }
+# Where `tanh` and `sigmoid` may come from.
+_MODULES = "keras.src.activations keras.src.ops tensorflow torch jax.numpy"
 
 
 class Blocker(NamedTuple):
-    """One reason why cuDNN cannot run. `kind` is a key of `HEADINGS`."""
+    """One reason why cuDNN cannot run."""
 
-    kind: str
-    code: str
+    kind: Kind
+    code: Code
     message: str
     fix: str
-
-
-environment_blocker = partial(Blocker, "environment")
-input_blocker = partial(Blocker, "input")
 
 
 class CudnnUnavailableError(NotImplementedError, ValueError):
     """cuDNN was required but cannot run. `blockers` lists every reason."""
 
-    # Keras and AutoGraph would otherwise rebuild the error from its message,
-    # which loses the blockers, the cause and (with AutoGraph) the type.
+    # Keras and AutoGraph would otherwise rebuild the error from its message.
     _keras_call_info_injected = True
     ag_pass_through = True
 
@@ -47,10 +82,17 @@ def describe(subject: str, blockers: Sequence[Blocker]) -> str:
     plural = "" if len(blockers) == 1 else "s"
     lines = [f"{subject}, for {len(blockers)} reason{plural}."]
     for kind, heading in HEADINGS.items():
-        group = [f"  - {b.message} {b.fix}" for b in blockers if b.kind == kind]
+        group = [f"  - {advice(b)}" for b in blockers if b.kind == kind]
         if group:
             lines += [f"{heading}:", *group]
     return "\n".join(lines)
+
+
+def required_error(name: str, blockers: Sequence[Blocker]) -> Exception:
+    subject = f"{name} has use_cudnn=True, but cuDNN cannot be used"
+    fix = "Pass use_cudnn='auto' to fall back to a slower implementation."
+    message = f"{describe(subject, blockers)}\n{fix}"
+    return CudnnUnavailableError(message, blockers)
 
 
 def blocked_error(
@@ -60,20 +102,67 @@ def blocked_error(
     return CudnnUnavailableError(message, blockers)
 
 
-def required_error(label: str, blockers: Sequence[Blocker]) -> Exception:
-    subject = f"{label} has use_cudnn=True, but cuDNN cannot be used"
-    fix = "Pass use_cudnn='auto' to fall back to a slower implementation."
-    return blocked_error(subject, blockers, fix)
+def require(name: str, blockers: Sequence[Blocker]) -> None:
+    # Shape inference runs nothing, so a model can be built without a GPU.
+    if blockers and not in_symbolic_scope():
+        raise required_error(name, list(dict.fromkeys(blockers)))
+
+
+def label(layer: Any) -> str:
+    return f"Layer '{layer.name}' ({type(layer).__name__})"
 
 
 def no_gpu_blocker(framework: str) -> Blocker:
     fix = "Run on a machine with an NVIDIA GPU and its driver."
-    return environment_blocker("no_gpu", f"{framework} sees no GPU.", fix)
+    return Blocker("environment", "no_gpu", f"{framework} sees no GPU.", fix)
+
+
+def no_cuda_blocker(framework: str, package: str) -> Blocker:
+    message = f"{framework} was built without CUDA and cuDNN."
+    return Blocker("environment", "no_cuda", message, f"Install {package}.")
+
+
+def no_kernel_blocker(backend: str, kind: Kind = "environment") -> Blocker:
+    message = f"The {backend} backend has no cuDNN kernel for this layer."
+    fix = "Use the tensorflow or torch backend on an NVIDIA GPU."
+    return Blocker(kind, "no_kernel", message, fix)
+
+
+def mask_blocker(
+    shape: Any, limit: str = "the kernel takes none", fix: str = "Drop it."
+) -> Blocker:
+    message = f"A mask of shape {tuple(shape)} was passed, and {limit}."
+    return Blocker("input", "mask", message, fix)
+
+
+def device_blocker(device: object) -> Blocker:
+    message = f"The call runs on device '{device}'."
+    return Blocker("input", "device", message, "Use keras.device('gpu:0').")
+
+
+def tracing_blocker(framework: str) -> Blocker:
+    message = f"{framework} is tracing, compiling or exporting this call."
+    fix = "Call the layer eagerly (jit_compile=False)."
+    return Blocker("input", "tracing", message, fix)
+
+
+def failure_blocker(error: BaseException) -> Blocker:
+    message = f"The kernel failed ({type(error).__name__}: {error})."
+    fix = "Check the GPU's driver, cuDNN version and free memory."
+    return Blocker("input", "kernel_failed", message, fix)
+
+
+def environment_blocker(code: Code, message: str, fix: str) -> Blocker:
+    return Blocker("environment", code, message, fix)
+
+
+def input_blocker(code: Code, message: str, fix: str) -> Blocker:
+    return Blocker("input", code, message, fix)
 
 
 def foreign_gpu_blocker(framework: str, is_rocm: bool) -> Blocker:
     gpu = "an AMD GPU (ROCm)" if is_rocm else "a GPU without CUDA"
-    code = "amd_gpu" if is_rocm else "not_nvidia"
+    code: Code = "amd_gpu" if is_rocm else "not_nvidia"
     message = f"{framework} runs on {gpu}, and cuDNN is NVIDIA's."
     return environment_blocker(code, message, "Use an NVIDIA GPU.")
 
@@ -81,20 +170,9 @@ def foreign_gpu_blocker(framework: str, is_rocm: bool) -> Blocker:
 def dtype_blockers(dtype: str, supported: Sequence[str]) -> list[Blocker]:
     if dtype in supported:
         return []
-    message = f"The cuDNN kernel takes {', '.join(supported)}, not {dtype}."
+    message = f"The kernel takes {', '.join(supported)}, not {dtype}."
     fix = "Give the layer dtype='float32'."
     return [environment_blocker("dtype", message, fix)]
-
-
-def mask_blocker(shape: Any, limit: str, fix: str) -> Blocker:
-    message = f"A mask of shape {tuple(shape)} was passed, and {limit}."
-    return input_blocker("mask", message, fix)
-
-
-def device_blocker(device: Any) -> Blocker:
-    message = f"The call runs on device '{device}'."
-    fix = "Run the layer under keras.device('gpu:0')."
-    return input_blocker("device", message, fix)
 
 
 def export_blocker(format: str) -> Blocker:
@@ -103,12 +181,15 @@ def export_blocker(format: str) -> Blocker:
 
 
 def _is_activation(value: Activation, name: str) -> bool:
-    # Keras's function, or a framework's own, which is then already imported.
-    modules = ["keras.src.activations", "keras.src.ops", "tensorflow", "torch"]
-    for module in (*modules, "jax.numpy"):
+    for module in _MODULES.split():
         if value is getattr(sys.modules.get(module), name, name):
             return True
     return value == name
+
+
+def _argument(name: Code, value: object, limit: str, fix: object) -> Blocker:
+    message = f"{name}={getattr(value, '__name__', value)!r}: cuDNN {limit}."
+    return Blocker("config", name, message, f"Use {name}={fix!r}.")
 
 
 def config_blockers(
@@ -123,37 +204,27 @@ def config_blockers(
     dropout: float = 0.0,
     implementation: int = 2,
 ) -> list[Blocker]:
-    """Lists the layer arguments that cuDNN does not implement.
-
-    `use_bias` is never among them: a layer without a bias passes zeros.
-    """
-    blockers = []
-
-    def block(argument: str, value: Any, limit: str, fix: str) -> None:
-        value = getattr(value, "__name__", value)
-        message = f"{argument}={value!r}: cuDNN {limit}."
-        blockers.append(Blocker("config", argument, message, fix))
-
-    for argument, value, name in (
-        ("activation", activation, "tanh"),
-        ("recurrent_activation", recurrent_activation, "sigmoid"),
-    ):
-        if not _is_activation(value, name):
-            fix = f"Use {argument}={name!r}."
-            block(argument, value, f"only implements {name!r}", fix)
-    if recurrent_dropout:
-        limit = "has no recurrent dropout"
-        fix = "Set it to 0; `dropout` is supported."
-        block("recurrent_dropout", recurrent_dropout, limit, fix)
+    """Lists the layer arguments that cuDNN does not implement."""
+    found = []
+    if not _is_activation(activation, "tanh"):
+        limit = "only implements 'tanh'"
+        found.append(_argument("activation", activation, limit, "tanh"))
+    if not _is_activation(gate := recurrent_activation, "sigmoid"):
+        limit = "only implements 'sigmoid'"
+        found.append(_argument("recurrent_activation", gate, limit, "sigmoid"))
+    if rate := recurrent_dropout:
+        limit = "has no recurrent dropout (`dropout` is supported)"
+        found.append(_argument("recurrent_dropout", rate, limit, 0))
     elif implementation == 1 and 0 < dropout < 1:
         limit = "cannot give each gate a dropout mask of its own"
-        block("implementation", 1, limit, "Use implementation=2.")
+        found.append(_argument("implementation", 1, limit, 2))
     if unroll:
-        block("unroll", unroll, "runs its own loop", "Use unroll=False.")
+        found.append(_argument("unroll", unroll, "runs its own loop", False))
+    # `use_bias` is no reason: a layer without a bias passes zeros.
     if cell_type != "lstm" and reset_after is not None and not reset_after:
         limit = "applies the reset gate after the matrix product"
-        block("reset_after", reset_after, limit, "Use reset_after=True.")
-    return blockers
+        found.append(_argument("reset_after", reset_after, limit, True))
+    return found
 
 
 def is_config_cudnn_compatible(

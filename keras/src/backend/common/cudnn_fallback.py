@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import threading
 from collections.abc import Iterator
 from typing import Any
 
@@ -23,12 +24,22 @@ def _standardize(value: Any, source: str) -> str:
 _policy = _standardize(
     os.environ.get("KERAS_CUDNN_FALLBACK") or "warn", "KERAS_CUDNN_FALLBACK"
 )
+# The open scopes as `[thread, policy]`, oldest first. Replaced, never changed.
+_scopes: tuple[list[Any], ...] = ()
+_lock = threading.Lock()
+
+
+def _innermost_scope() -> list[Any]:
+    """This thread's own, or else the one that any thread opened last."""
+    scopes, thread = _scopes, threading.get_ident()
+    own = [scope for scope in scopes if scope[0] == thread]
+    return (own or scopes or [[None, _policy]])[-1]
 
 
 @keras_export("keras.config.cudnn_fallback")
 def cudnn_fallback() -> str:
     """Returns the policy set by `keras.config.set_cudnn_fallback()`."""
-    return _policy
+    return _innermost_scope()[1] if _scopes else _policy
 
 
 @keras_export("keras.config.set_cudnn_fallback")
@@ -55,7 +66,11 @@ def set_cudnn_fallback(policy: str) -> None:
     'warn'
     """
     global _policy
-    _policy = _standardize(policy, "policy")
+    policy, scope = _standardize(policy, "policy"), _innermost_scope()
+    if scope[0] == threading.get_ident():
+        scope[1] = policy
+    else:
+        _policy = policy
 
 
 @keras_export("keras.config.cudnn_fallback_scope")
@@ -64,17 +79,20 @@ def cudnn_fallback_scope(policy: str) -> Iterator[None]:
     """Sets the cuDNN fallback policy, and restores the old one on exit.
 
     Args:
-        policy: As for `keras.config.set_cudnn_fallback()`. It holds for all
-            threads while the scope is open.
+        policy: As for `keras.config.set_cudnn_fallback()`. While the scope
+            is open, it holds for all threads that have no scope of their own.
 
     Example:
 
     >>> with keras.config.cudnn_fallback_scope("allow"):
     ...     y = keras.layers.LSTM(4, activation="relu")(np.ones((1, 2, 3)))
     """
-    previous = cudnn_fallback()
-    set_cudnn_fallback(policy)
+    global _scopes
+    scope = [threading.get_ident(), _standardize(policy, "policy")]
+    with _lock:
+        _scopes += (scope,)
     try:
         yield
     finally:
-        set_cudnn_fallback(previous)
+        with _lock:
+            _scopes = tuple(other for other in _scopes if other is not scope)

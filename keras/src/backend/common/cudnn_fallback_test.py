@@ -50,3 +50,15 @@ class CudnnFallbackTest(testing.TestCase):
             self.assertEqual(
                 pool.submit(setting.cudnn_fallback).result(), "error"
             )
+
+    def test_overlapping_scopes_of_two_threads(self):
+        before, policies = setting.cudnn_fallback(), ("error", "allow")
+        scopes = [setting.cudnn_fallback_scope(p) for p in policies]
+        threads = [self.enterContext(ThreadPoolExecutor(1)) for _ in scopes]
+        for thread, scope in zip(threads, scopes):
+            thread.submit(scope.__enter__).result()
+        for thread, scope, policy in zip(threads, scopes, policies):
+            seen = thread.submit(setting.cudnn_fallback).result()
+            self.assertEqual(seen, policy)
+            thread.submit(scope.__exit__, None, None, None).result()
+        self.assertEqual(setting.cudnn_fallback(), before)

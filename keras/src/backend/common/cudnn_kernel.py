@@ -1,20 +1,20 @@
-import warnings
 from typing import Any
 
 from keras.src.backend.common import cudnn
 from keras.src.backend.common.cudnn import Blocker
 from keras.src.backend.common.export_scope import get_export_format
+from keras.src.backend.common.recurrent.problem import Tensor
+from keras.src.backend.common.recurrent.select import Table
 from keras.src.backend.common.rnn_call import RNNCall
 from keras.src.backend.common.rnn_call import RNNResult
-from keras.src.backend.common.rnn_call import Tensor
 from keras.src.backend.config import backend
 
 
 class CudnnKernel:
     """The limits of a backend's RNN kernel, and the way to run it.
 
-    A backend exposes a subclass as `rnn.cudnn_kernel`. This class serves those
-    that do not: it needs only `cudnn_ok`, `lstm` and `gru` in `rnn_module`.
+    A backend with no `rnn.table` may expose a subclass as `rnn.cudnn_kernel`.
+    This class needs only `cudnn_ok`, `lstm` and `gru` in `rnn_module`.
     """
 
     # What `input_blockers` asks of a call, in words, for reports.
@@ -29,26 +29,23 @@ class CudnnKernel:
         cudnn_ok = getattr(self.rnn, "cudnn_ok", None)
         if cudnn_ok and cudnn_ok(act.tanh, act.sigmoid, False, True):
             return []
-        message = f"The {backend()} backend has no cuDNN kernel."
-        fix = "Use the tensorflow, torch or jax backend on an NVIDIA GPU."
-        return [cudnn.environment_blocker("no_kernel", message, fix)]
+        reasons: Any = getattr(self.rnn, "cudnn_environment_blockers", list)
+        return reasons() or [cudnn.no_kernel_blocker(backend())]
 
     def layer_blockers(self, cell_type: str, dtype: str) -> list[Blocker]:
         return []
 
     def input_blockers(self, inputs: Tensor, mask: Tensor) -> list[Blocker]:
-        if mask is None:
+        is_own = type(self).run is CudnnKernel.run
+        if mask is None or (is_own and hasattr(self.rnn, "table")):
             return []
-        limit = f"the {backend()} backend gives cuDNN none"
-        return [cudnn.mask_blocker(mask.shape, limit, "Drop the mask.")]
+        return [cudnn.mask_blocker(mask.shape)]
 
     def is_exporting(self, inputs: Tensor) -> bool:
         return get_export_format() is not None
 
     def warn_once(self, record: Any, message: str) -> None:
-        if not record.has_warned:
-            record.has_warned = True
-            warnings.warn(message, stacklevel=2)
+        Table().warn_once(record, message)
 
     def runs_despite(self, codes: set[str], inputs: Tensor) -> bool:
         """Whether `run` has another native kernel for a call so blocked."""

@@ -4,11 +4,11 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from keras.src import activations
 from keras.src import backend
 from keras.src import layers
 from keras.src import testing
-from keras.src.backend import config
+from keras.src.backend.common import cudnn
+from keras.src.backend.common.cudnn_kernel import CudnnKernel
 
 X = np.ones((2, 3, 4), "float32")
 
@@ -45,12 +45,18 @@ class PluginBackendTest(testing.TestCase):
         self.assertEqual(layers.Bidirectional(layers.GRU(5))(X).shape, (2, 10))
         self.assertEqual(decline.call_count, 3)
 
+    def test_a_kernel_of_its_own_states_limits_and_runs(self):
+        state = np.full((2, 5), 7.0, "float32")
 
-@pytest.mark.skipif(config.backend() != "numpy", reason="NumPy only")
-class NumpyBackendTest(testing.TestCase):
-    def test_has_no_kernel(self):
-        self.assertIs(backend.rnn.is_cudnn_available(), False)
-        arguments = (activations.tanh, activations.sigmoid, False, True)
-        self.assertIs(backend.rnn.cudnn_ok(*arguments), False)
-        with self.assertRaisesRegex(ValueError, "numpy backend has no cuDNN"):
-            layers.LSTM(2, use_cudnn=True)(X)
+        class Kernel(CudnnKernel):
+            def layer_blockers(self, cell_type, dtype):
+                return cudnn.dtype_blockers(dtype, ["float32"])
+
+            def run(self, call):
+                return state, state[:, None], [state, state]
+
+        self.plug_in(True)
+        backend.rnn.cudnn_kernel = Kernel(backend.rnn)
+        self.assertAllClose(layers.LSTM(5, use_cudnn=True)(X), state)
+        with self.assertRaisesRegex(ValueError, "takes float32, not float16"):
+            layers.LSTM(5, use_cudnn=True, dtype="mixed_float16")(X)

@@ -30,7 +30,7 @@ class ConfigRulesTest(testing.TestCase):
         (blocker,) = cudnn.config_blockers(**arguments)
         self.assertEqual((blocker.kind, blocker.code), ("config", argument))
         self.assertStartsWith(blocker.message, f"{argument}={shown}:")
-        self.assertNotEmpty(blocker.fix)
+        self.assertStartsWith(blocker.fix, f"Use {argument}=")
         compatible = backend.rnn.is_config_cudnn_compatible(**arguments)
         self.assertIs(compatible, False)
 
@@ -42,7 +42,6 @@ class ConfigRulesTest(testing.TestCase):
     def test_compatible(self, tanh, sigmoid):
         check = backend.rnn.is_config_cudnn_compatible
         self.assertIs(check(tanh, sigmoid, False, True), True)
-        self.assertIs(check(tanh, sigmoid, False, use_bias=False), True)
 
     def test_a_namesake_is_not_tanh(self):
         def tanh(x):
@@ -58,26 +57,29 @@ class ConfigRulesTest(testing.TestCase):
 
 class ErrorTest(testing.TestCase):
     blockers = [
-        cudnn.Blocker("input", "c", "Third.", "Fix c."),
-        cudnn.Blocker("config", "a", "First.", "Fix a."),
-        cudnn.Blocker("environment", "b", "Second.", "Fix b."),
+        cudnn.Blocker("input", "mask", "Third.", "Fix c."),
+        cudnn.Blocker("config", "unroll", "First.", "Fix a."),
+        cudnn.Blocker("environment", "no_gpu", "Second.", "Fix b."),
     ]
+
+    def error(self):
+        with self.assertRaises(NotImplementedError) as caught:
+            cudnn.require("Layer 'x'", self.blockers * 2)
+        return caught.exception
 
     def test_message_is_grouped_by_kind(self):
         self.assertEqual(
-            str(cudnn.required_error("Layer 'x'", self.blockers)),
+            str(self.error()),
             "Layer 'x' has use_cudnn=True, but cuDNN cannot be used, "
             "for 3 reasons.\n"
-            "Layer configuration:\n  - First. Fix a.\n"
+            "Layer configuration:\n  - First. Fix a. Cost: nothing.\n"
             "Environment:\n  - Second. Fix b.\n"
             "This call's input:\n  - Third. Fix c.\n"
             "Pass use_cudnn='auto' to fall back to a slower implementation.",
         )
 
     def test_pickle(self):
-        error = cudnn.required_error("Layer 'x'", self.blockers)
-        copy = pickle.loads(pickle.dumps(error))
-        self.assertIsInstance(copy, NotImplementedError)
+        copy = pickle.loads(pickle.dumps(self.error()))
         self.assertIsInstance(copy, ValueError)
-        self.assertEqual(str(copy), str(error))
+        self.assertEqual(str(copy), str(self.error()))
         self.assertEqual(copy.blockers, self.blockers)

@@ -3,16 +3,18 @@ from typing import Any
 from typing import NamedTuple
 
 from keras.src import backend
+from keras.src.backend.common.recurrent.outcome import Outcome
+from keras.src.backend.common.recurrent.problem import CellType
+from keras.src.backend.common.recurrent.problem import Tensor
 
-Tensor = Any
 # `(last_output, outputs, states)`, as returned by `backend.rnn.rnn`.
 RNNResult = tuple[Tensor, Tensor, list[Tensor]]
 
 
 class RNNCall(NamedTuple):
-    """Everything that an implementation needs to run an LSTM or GRU once."""
+    """Everything that an implementation needs to run one cell over time."""
 
-    cell_type: str
+    cell_type: CellType
     inputs: Tensor
     states: list[Tensor]
     mask: Tensor | None
@@ -30,6 +32,9 @@ class RNNCall(NamedTuple):
     # One mask for each gate. Only a loop can apply these.
     input_dropout: list[Tensor] | None = None
     recurrent_dropout: list[Tensor] | None = None
+    # If not, the result needs only the first state, and may omit the others.
+    reads_states: bool = True
+    outcome: Outcome = Outcome()
 
     def with_tensors(self) -> "RNNCall":
         """Reads the variables, and gives all operands the compute dtype."""
@@ -72,7 +77,12 @@ class RNNCall(NamedTuple):
     def settings(self) -> Any:
         """The call without its tensors, which can be hashed."""
         nothing: Any = None
-        return self.with_operands(None, [None] * 4)._replace(states=nothing)
+        return self.with_operands(None, [None] * 4)._replace(
+            states=nothing,
+            input_dropout=None,
+            recurrent_dropout=None,
+            outcome=Outcome(),
+        )
 
     def run(self, rnn_module: Any, **options: Any) -> RNNResult:
         """Passes this call to the `lstm` or `gru` of a backend's module."""

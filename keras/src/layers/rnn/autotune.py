@@ -2,32 +2,31 @@
 
 import collections
 import contextlib
-import importlib
 import inspect
 import os
 import threading
 from collections.abc import Iterator
 from typing import Any
-from typing import NamedTuple
 
 from keras.src import backend
 from keras.src.api_export import keras_export
 from keras.src.backend import config
 from keras.src.backend.common import global_state
 from keras.src.backend.common import in_symbolic_scope
+from keras.src.backend.common.recurrent.adapter import get_table
+from keras.src.backend.common.recurrent.problem import Spec
+from keras.src.backend.common.recurrent.select import Decision
+from keras.src.backend.common.recurrent.select import Implementation
+from keras.src.backend.common.recurrent.tuner import Run
+from keras.src.backend.common.recurrent.tuner import Tuner
 from keras.src.backend.common.rnn_call import RNNCall
-from keras.src.backend.common.rnn_tuner import Implementation
-from keras.src.backend.common.rnn_tuner import Tuner
 from keras.src.layers.rnn import autotune_timing
 from keras.src.layers.rnn.autotune_timing import Tuning
-from keras.src.layers.rnn.cudnn_rules import Layer
-from keras.src.layers.rnn.cudnn_rules import get_kernel
 
 CACHE_SIZE = 256
 # What a dimension is timed at when a graph leaves it open.
 DEFAULT_BATCH, DEFAULT_STEPS = 32, 64
 _KERAS_FUNCTIONS = ("keras.src.activations.", "keras.src.ops.")
-_NOT_TUNED = {"empty_input", "tracing", "transform", "unroll", "xla"}
 
 
 def _parse_flag(value: str) -> bool:
@@ -102,69 +101,62 @@ def is_active() -> bool:
     return _enabled or _forced_name() is not None
 
 
-def get_tuner() -> Tuner | None:
-    if config.backend() not in ("jax", "tensorflow", "torch"):
-        return None
-    name = f"keras.src.backend.{config.backend()}.rnn_tuner"
-    return importlib.import_module(name).tuner
-
-
-class Choice(NamedTuple):
-    run: Implementation
-    is_kernel: bool
-
-
-def choose(
-    layer: Layer,
-    call: RNNCall,
-    codes: set[str],
-    has_kernel: bool,
-    training: bool,
-) -> Choice | None:
-    """Returns the winner for `call`, or `None` to run it as without tuning."""
-    if codes & _NOT_TUNED or not _is_tunable(call):
-        return None
-    tuner = get_tuner()
-    if tuner is None or not tuner.may_tune(call):
-        return None
-    kernels = tuner.kernels(call.mask is not None) if has_kernel else {}
-    loops = {} if layer.use_cudnn is True else tuner.loops()
-    candidates = {**kernels, **loops}
-    name = _forced_name()
-    if name is None and len(candidates) > 1:
-        tuning = _tune(tuner, candidates, call, bool(training))
-        layer._runtime_record.tuning, name = tuning, tuning.winner
+def choose(decision: Decision, call: RNNCall) -> Decision:
+    """The decision with the fastest implementation that takes the call."""
+    spec, table = decision.spec, get_table()
+    if not (table.tuner and _is_tunable(spec) and table.tuner.may_tune(call)):
+        return decision
+    accepting: dict[str, Implementation] = {}
+    for each in filter(None, (decision.chosen, *table.implementations)):
+        if not each.unsupported(spec):
+            accepting.setdefault(each.tuning_key, each)
+    candidates: dict[str, Run] = {
+        key: each.run
+        for key, each in accepting.items()
+        if each.runtime == "cudnn" or not call.outcome.required
+    }
+    name, loop = _forced_name(), accepting.get(table.tuner.reference)
+    if name is None and loop and len(candidates) > 1:
+        tuning = _tune(table.tuner, candidates, loop.run, call, spec.training)
+        for record in call.outcome.records:
+            record.tuning = tuning
+        name = tuning.winner
     if name is None:
-        return None
+        return decision
     if name not in candidates:
         raise ValueError(f"{name!r} is not among {list(candidates)}.")
-    return Choice(candidates[name], name in kernels)
+    return decision._replace(chosen=accepting[name])
 
 
-def _is_tunable(call: RNNCall) -> bool:
-    if in_symbolic_scope() or get_kernel().is_exporting(call.inputs):
+def _is_tunable(spec: Spec) -> bool:
+    context = spec.context
+    if context.tracing or context.transformed or context.xla or context.export:
+        return False
+    if spec.is_empty or spec.unroll or spec.drops_inside or spec.needs_cell:
         return False
     # A user's activation may have weights or side effects.
-    return not (call.input_dropout or call.recurrent_dropout) and all(
+    return not in_symbolic_scope() and all(
         inspect.isfunction(f) and f.__module__.startswith(_KERAS_FUNCTIONS)
-        for f in (call.activation, call.recurrent_activation)
+        for f in (spec.activation, spec.recurrent_activation or spec.activation)
     )
 
 
 def _tune(
     tuner: Tuner,
-    candidates: dict[str, Implementation],
+    candidates: dict[str, Run],
+    loop: Run,
     call: RNNCall,
     training: bool,
 ) -> Tuning:
     batch = call.inputs.shape[0] or DEFAULT_BATCH
     steps = call.inputs.shape[1] or DEFAULT_STEPS
     features, units = call.kernel.shape[0], call.recurrent_kernel.shape[0]
-    settings, masked = call.settings(), call.mask is not None
+    settings = call.settings()._replace(reads_states=True)
+    masked = call.mask is not None
     device = tuner.device(call.inputs)
     buckets = ((batch - 1).bit_length(), (steps - 1).bit_length())
     shape_key = (features, units, buckets, masked, training)
-    key = (settings, shape_key, config.backend(), device, *candidates)
+    key = (settings, shape_key, config.backend(), device, *sorted(candidates))
 
     def measure() -> Tuning:
         with backend.device(device):
@@ -172,7 +164,9 @@ def _tune(
             data = autotune_timing.synthetic_call(
                 settings, shape, units, masked
             )
-            return autotune_timing.measure(tuner, candidates, data, training)
+            return autotune_timing.measure(
+                tuner, candidates, loop, data, training
+            )
 
     with _lock:
         if key not in _cache:

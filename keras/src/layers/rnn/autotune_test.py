@@ -9,12 +9,14 @@ import numpy as np
 import pytest
 from absl.testing import parameterized
 
+from keras.src import backend
 from keras.src import layers
 from keras.src import models
 from keras.src import ops
 from keras.src import testing
 from keras.src.backend import config
 from keras.src.backend.common.export_scope import export_scope
+from keras.src.backend.common.recurrent.select import Implementation
 from keras.src.layers.rnn import autotune
 from keras.src.layers.rnn import autotune_timing
 from keras.src.layers.rnn.autotune_timing import Tuning
@@ -35,6 +37,15 @@ def enable(test):
     test.enterContext(mock.patch.object(autotune, "_enabled", True))
     test.enterContext(mock.patch.object(autotune_timing, "MAX_ROUNDS", 2))
     test.enterContext(mock.patch.object(autotune_timing, "TIME_LIMIT", 600))
+
+
+def tuner():
+    return backend.rnn.table.tuner
+
+
+def keys(is_loop):
+    table = backend.rnn.table.implementations
+    return [x.tuning_key for x in table if (x.runtime == "loop") == is_loop]
 
 
 def tuning_of(layer):
@@ -134,7 +145,7 @@ class CacheTest(testing.TestCase):
         layer.build((None, None, 2))
         tf.function(layer).get_concrete_function(tf.TensorSpec((None, None, 2)))
         self.assertEqual(
-            self.measure.call_args.args[2].inputs.shape, (32, 64, 2)
+            self.measure.call_args.args[3].inputs.shape, (32, 64, 2)
         )
 
 
@@ -174,16 +185,18 @@ class TimingTest(testing.TestCase):
         self.assertIn(f"chose {tuning['winner']}: ", str(explain_cudnn(layer)))
 
     def test_failing_and_wrong_candidates_are_dropped(self):
-        tuner = autotune.get_tuner()
-        name, loop = next(iter(tuner.loops().items()))
-        loops = {
-            name: loop,
-            "broken": mock.Mock(side_effect=RuntimeError("no memory")),
-            "wrong": lambda call: loop(call._replace(go_backwards=True)),
-        }
+        table = backend.rnn.table
+        (loop,) = (
+            x for x in table.implementations if x.name == tuner().reference
+        )
+        broken, wrong = Implementation(), Implementation()
+        broken.name, wrong.name = "broken", "wrong"
+        broken.run = mock.Mock(side_effect=RuntimeError("no memory"))
+        wrong.run = lambda call: loop.run(call._replace(go_backwards=True))
         layer = layers.GRU(2)
         expected = twin_on_loop(layer, X.shape)(X)
-        with mock.patch.object(tuner, "loops", return_value=loops):
+        rows = (*table.implementations, broken, wrong)
+        with mock.patch.object(table, "implementations", rows):
             self.assertAllClose(layer(X), expected, atol=1e-5)
         dropped = tuning_of(layer)["dropped"]
         self.assertEqual(list(dropped), ["broken", "wrong"])
@@ -221,7 +234,7 @@ class TimingTest(testing.TestCase):
         for use_bias in (True, False):
             layer = layers.GRU(2, reset_after=False, use_bias=use_bias)
             expected = twin_on_loop(layer, X.shape)(X)
-            with autotune.forced(list(autotune.get_tuner().loops())[-1]):
+            with autotune.forced(keys(is_loop=True)[-1]):
                 self.assertAllClose(layer(X), expected, atol=1e-5)
 
     @pytest.mark.skipif(config.backend() != "tensorflow", reason="TF only")
@@ -257,10 +270,10 @@ class SimulatedAutotuneTest(GPUTestCase):
         )
         expected = twin_on_loop(layer, X.shape)(X, mask=MASK)
         layer(X, mask=MASK)
-        tuning, loops = tuning_of(layer), autotune.get_tuner().loops()
+        tuning, loops = tuning_of(layer), keys(is_loop=True)
         self.assertEmpty(tuning["dropped"])
         has_kernel = (config.backend(), name) != ("jax", "GRU")
-        self.assertEqual(len(tuning["timings_ms"]) > len(loops), has_kernel)
+        self.assertEqual(bool(tuning["timings_ms"].keys() - loops), has_kernel)
         for candidate in tuning["timings_ms"]:
             before = self.kernel.forward
             with autotune.forced(candidate):
@@ -275,14 +288,14 @@ class SimulatedAutotuneTest(GPUTestCase):
         layer = layers.LSTM(2, use_cudnn=True)
         self.assertKernelMatchesLoop(layer, X, mask=MASK)
         timed = (tuning_of(layer) or {}).get("timings_ms", {})
-        self.assertNoCommonElements(timed, autotune.get_tuner().loops())
+        self.assertNoCommonElements(timed, keys(is_loop=True))
 
     def test_bidirectional_follows_the_winner(self):
         layer = layers.Bidirectional(layers.LSTM(2))
-        with autotune.forced(next(iter(autotune.get_tuner().loops()))):
+        with autotune.forced(tuner().reference):
             ops.convert_to_numpy(layer(X))
         self.assertEqual((layer.last_runtime, self.kernel.forward), ("loop", 0))
-        with autotune.forced(next(iter(autotune.get_tuner().kernels(False)))):
+        with autotune.forced(keys(is_loop=False)[0]):
             self.assertKernelMatchesLoop(layer, X)
 
 

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from keras.src import backend
+from keras.src.backend.common.recurrent.problem import GATES
+from keras.src.backend.common.recurrent.problem import Tensor
+from keras.src.backend.common.recurrent.tuner import Run
+from keras.src.backend.common.recurrent.tuner import Tuner
 from keras.src.backend.common.rnn_call import RNNCall
-from keras.src.backend.common.rnn_call import Tensor
-from keras.src.backend.common.rnn_tuner import Implementation
-from keras.src.backend.common.rnn_tuner import Tuner
 
 # Seconds for one key. A run or a compilation that has begun is finished.
 TIME_LIMIT = 10.0
@@ -39,18 +40,18 @@ def synthetic_call(
     """A call with data of its own, from a random stream of its own."""
     rng, (batch, steps, features) = np.random.default_rng(0), shape
     is_lstm = settings.cell_type == "lstm"
-    width = units * (4 if is_lstm else 3)
+    width = units * GATES[settings.cell_type]
 
     def normal(scale: float, *size: int) -> Tensor:
         values = scale * rng.standard_normal(size, "float32")
         return backend.ops.convert_to_tensor(values, settings.dtype)
 
-    biases = (2, width) if settings.reset_after and not is_lstm else (width,)
+    has_two = settings.cell_type == "gru" and settings.reset_after
     operands = [
         normal(1, *shape),
         normal(0.5 / features**0.5, features, width),
         normal(0.5 / units**0.5, units, width),
-        normal(0.1, *biases),
+        normal(0.1, *[2] * has_two, width),
         *(normal(0.1, batch, units) for _ in range(1 + is_lstm)),
     ]
     lengths = steps * (1 - (np.arange(batch)[:, None] + 0.5) / (2 * batch))
@@ -60,15 +61,16 @@ def synthetic_call(
 
 def measure(
     tuner: Tuner,
-    candidates: dict[str, Implementation],
+    candidates: dict[str, Run],
+    loop: Run,
     call: RNNCall,
     training: bool,
 ) -> Tuning:
     """`candidates` starts with the implementation that runs without tuning."""
     start, tuning = time.perf_counter(), Tuning()
     deadline = start + TIME_LIMIT
-    usual, reference = next(iter(candidates)), next(iter(tuner.loops()))
-    everything = {usual: candidates[usual], reference: tuner.loops()[reference]}
+    usual, reference = next(iter(candidates)), tuner.reference
+    everything = {usual: candidates[usual], reference: loop}
     runs, results = {}, {}
     for name, implementation in {**everything, **candidates}.items():
         if time.perf_counter() > deadline:

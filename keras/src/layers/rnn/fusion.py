@@ -1,68 +1,89 @@
-"""Runs both directions of a `Bidirectional` in one kernel call."""
+"""When a `Bidirectional` may run both directions in one kernel call."""
 
 from typing import Any
 
 from keras.src import backend
-from keras.src.backend.common.dtypes import canonicalize_dtype
-from keras.src.backend.common.rnn_call import Tensor
+from keras.src.backend.common.recurrent.problem import Tensor
+from keras.src.backend.common.recurrent.select import Decision
+from keras.src.backend.common.rnn_call import RNNCall
 from keras.src.layers.rnn import autotune
-from keras.src.layers.rnn import cudnn_rules
+from keras.src.layers.rnn import describing
 from keras.src.layers.rnn import dispatch
-from keras.src.layers.rnn import fallback_policy
-from keras.src.layers.rnn.cudnn_rules import Layer
+from keras.src.layers.rnn import fallback
 from keras.src.layers.rnn.gru import GRU
 from keras.src.layers.rnn.lstm import LSTM
+from keras.src.layers.rnn.protocols import RecurrentLayer
+from keras.src.layers.rnn.stock_behavior import StockBehavior
 
-# The fused call goes around these methods of the two layers.
-_BYPASSED = ("__call__", "call", "inner_loop", "get_initial_state")
+# One call for both goes around these methods of the two layers.
+_BYPASSED = ("__call__", "forward", "call", "inner_loop", "get_initial_state")
+_LSTM, _GRU = StockBehavior(LSTM, _BYPASSED), StockBehavior(GRU, _BYPASSED)
 
 
-def fuse(
-    owner: Layer, fused_call: Any, inputs: Tensor, states: Any, training: bool
-) -> Any:
-    """Returns the output, or `None` if the directions must run one by one."""
+def is_fusable(owner: Any) -> bool:
+    """Whether calling the two layers would do no more than one call does."""
     layers = (owner.forward_layer, owner.backward_layer)
-    if layers[0].go_backwards or not all(_is_plain(owner, x) for x in layers):
-        return None
-    dtype = owner.compute_dtype
-    if dtype != canonicalize_dtype(dtype):
-        # Keras's ops would compute in 32 bits, and the fused call in 64.
-        return None
-    inputs = backend.ops.convert_to_tensor(inputs, dtype)
-    if states is not None:
-        states = [backend.ops.convert_to_tensor(s, dtype) for s in states]
-
-    blockers = cudnn_rules.shape_blockers(layers[0], inputs, states or [], None)
-    for layer in layers:
-        blockers += cudnn_rules.find_blockers(layer, inputs, None, False)
-    if any(blocker.kind != "environment" for blocker in blockers):
-        # Each direction reports these for itself.
-        return None
-    codes = {blocker.code for blocker in blockers}
-    if codes and not cudnn_rules.get_kernel().runs_despite(codes, inputs):
-        return None
-    if autotune.is_active():
-        call = dispatch.make_call(layers[0], inputs, [], None, training)
-        choice = autotune.choose(layers[0], call, codes, True, training)
-        if choice and not choice.is_kernel:
-            return None
-    try:
-        with dispatch.kernel_call(owner, layers, is_cudnn=not blockers):
-            return fused_call(inputs, states)
-    except NotImplementedError as error:
-        if error.__cause__:
-            fallback_policy.warn_of_failure(owner, error.__cause__)
-    return None
-
-
-def _is_plain(owner: Layer, layer: Layer) -> bool:
-    """Whether calling `layer` would do no more than the fused call does."""
-    base = LSTM if isinstance(layer, LSTM) else GRU
-    return (
-        layer.activity_regularizer is None
+    stock = _LSTM if isinstance(layers[0], LSTM) else _GRU
+    return not layers[0].go_backwards and all(
+        isinstance(layer, stock.cls)
+        and not stock.deviation(layer)
         and layer.compute_dtype == owner.compute_dtype
-        and not cudnn_rules.overridden(layer, base, _BYPASSED)
-        and not cudnn_rules.overridden(
-            layer.cell, layer._cell_class, ["get_initial_state"]
-        )
+        for layer in layers
     )
+
+
+def run(owner: Any, inputs: Tensor, states: Any, training: bool) -> Any:
+    """Each layer's result, in the input's order, or `None` to call them."""
+    if not is_fusable(owner):
+        return None
+    layers: list[RecurrentLayer] = [owner.forward_layer, owner.backward_layer]
+    convert, dtype = backend.ops.convert_to_tensor, owner.compute_dtype
+    inputs = convert(inputs)
+    states = [convert(state, dtype) for state in states or ()]
+    decisions = []
+    for layer in layers:
+        decision = dispatch.decide(layer, inputs, states, None, training)
+        chosen = decision.chosen
+        if not chosen or not chosen.is_bidirectional:
+            return None
+        if decision.spec.dtype != dtype:
+            # Keras narrows `float64`, and then so does flipping the outputs.
+            return None
+        # Each layer reports these for itself.
+        if any([b.kind != "environment" for b in decision.blockers]):
+            return None
+        decisions.append(decision)
+
+    if not states:
+        batch_size = backend.ops.shape(inputs)[0]
+        states = [s for x in layers for s in x.get_initial_state(batch_size)]
+    outcome, half = dispatch.outcome_for(owner, layers), len(states) // 2
+    calls = [
+        describing.make_call(layer, x.spec, inputs, own, None, outcome)
+        for layer, x, own in zip(
+            layers, decisions, (states[:half], states[half:])
+        )
+    ]
+    if not (results := _run_both(decisions[0], *calls)):
+        return None
+    outputs = [result[1 if owner.return_sequences else 0] for result in results]
+    if not owner.return_state:
+        return outputs
+    return [
+        (output, *(backend.ops.cast(state, dtype) for state in result[2]))
+        for output, result in zip(outputs, results)
+    ]
+
+
+def _run_both(decision: Decision, forward: RNNCall, backward: RNNCall) -> Any:
+    if autotune.is_active():
+        decision = autotune.choose(decision, forward)
+    if (chosen := decision.chosen) is None or not chosen.is_bidirectional:
+        return None
+    forward.outcome.ran(chosen.runtime)
+    try:
+        return chosen.run_both(forward, backward)
+    except chosen.errors as error:
+        # One direction at a time may still work, so nothing is required yet.
+        fallback.warn_of_failure(forward.outcome, error)
+    return None

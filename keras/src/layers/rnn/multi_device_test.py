@@ -74,6 +74,10 @@ def train_torch(path):
         )
         error.square().mean().backward()
         optimizer.step()
+    # The group's last owner joins gloo's threads, which take the GIL to free
+    # their last all-reduce. The replica would hold the GIL meanwhile, and
+    # deadlock; the group's own Python object releases it.
+    del replica
     torch.distributed.destroy_process_group()
     return model.get_weights()
 

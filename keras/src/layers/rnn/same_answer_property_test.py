@@ -19,7 +19,8 @@ from keras.src import testing
 from keras.src import tree
 from keras.src.backend import config
 from keras.src.backend.common.dtypes import canonicalize_dtype
-from keras.src.layers.rnn import autotune
+from keras.src.backend.common.recurrent.select import select
+from keras.src.layers.rnn import dispatch
 from keras.src.testing import gpu_test_case
 from keras.src.testing.gpu_test_case import to_numpy
 from keras.src.testing.rnn_reference import reference_rnn
@@ -58,10 +59,12 @@ CHOICES = {
     "unroll": [False] * 9 + [True],
     "dtype": ["float32"] * 7 + ["float64", "mixed_float16", "mixed_bfloat16"],
     "batch": [3] * 7 + [1, 1, 0],
-    "steps": [3] * 5 + [1],
+    "steps": [3] * 6 + [1, 1, 9, 9, 70],
+    # Saturates gates both ways, and beyond any constant that a mask could use.
+    "extreme_bias": [0] * 6 + [30, 1e30],
     "gpu": [True] * 3 + [False],
     "compiled": [False] * 24 + [True],
-    "autotune_candidate": [None] * 21 + [0, 1, 2],
+    "implementation_index": [None] * 8 + [0, 1, 2, 3],
 }
 Case = collections.namedtuple("Case", ["seed", *CHOICES])
 
@@ -104,6 +107,11 @@ def make_layer(case, **overrides):
     rng = np.random.default_rng(case.seed)
     for weight in layer.trainable_weights:
         weight.assign(rng.normal(0, 0.5, weight.shape).astype(weight.dtype))
+        if weight.name == "bias" and "16" not in case.dtype:
+            signs = rng.choice([-1, 0, 0, 1], weight.shape)
+            # A GRU's reset gate multiplies its second bias: 0 times huge.
+            signs[1:] *= signs.ndim == 1
+            weight.assign_add((case.extreme_bias * signs).astype(weight.dtype))
     return layer
 
 
@@ -208,15 +216,19 @@ def keywords(case, states, mask):
 
 
 def forced_candidate(case):
-    """Has autotuning pick one of the candidates that it would time."""
-    if case.autotune_candidate is None:
+    """Picks any implementation that accepts, worthwhile or not."""
+    if case.implementation_index is None:
         return contextlib.nullcontext()
 
-    def pick(tuner, candidates, *_):
-        names = list(candidates)[::-1]
-        return autotune.Tuning(names[case.autotune_candidate % len(names)])
+    def pick(spec, implementations):
+        decision = select(spec, implementations)
+        accepting = [x for x in implementations if not x.unsupported(spec)]
+        if not accepting:
+            return decision
+        chosen = accepting[~(case.implementation_index % len(accepting))]
+        return decision._replace(chosen=chosen)
 
-    return mock.patch.multiple(autotune, _enabled=True, _tune=pick)
+    return mock.patch.object(dispatch, "select", pick)
 
 
 def directions_of(layer):
@@ -297,6 +309,7 @@ class SameAnswerPropertyTest(testing.TestCase):
         loop = make_layer(case, use_cudnn=False)
         fast = make_layer(case, unroll=case.unroll)
         tolerance = TOLERANCES[canonicalize_dtype(loop.compute_dtype)]
+        tolerance *= max(1, case.steps / 9)
         drops = case.training and (case.dropout % 1 or case.recurrent_dropout)
         for batch in make_batches(case):
             exact = expected_outputs(case, loop, *batch)

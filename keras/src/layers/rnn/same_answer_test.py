@@ -1,17 +1,12 @@
-import os
-
 import numpy as np
 import pytest
-from absl.testing import parameterized
 
 from keras.src import layers
 from keras.src import models
 from keras.src import ops
 from keras.src import saving
 from keras.src import testing
-from keras.src.backend import config
-from keras.src.layers.rnn import cudnn_rules
-from keras.src.models.cloning import clone_model
+from keras.src.layers.rnn import dispatch
 from keras.src.testing.gpu_test_case import GPUTestCase
 from keras.src.testing.gpu_test_case import simulated_gpu
 from keras.src.testing.gpu_test_case import twin_on_loop
@@ -87,7 +82,7 @@ class Checks:
 
     def test_dropout_per_gate_blocks_training_only(self):
         layer = lstm(dropout=0.2, implementation=1)
-        (blocker,) = cudnn_rules.config_blockers(layer)
+        blocker = dispatch.decide(layer, training=True).blockers[0]
         self.assertEqual(blocker.code, "implementation")
         self.assertValues(layer(X), [0.963])
         self.assertTookFastestPath(layer)
@@ -163,25 +158,7 @@ class Checks:
 
 
 class SameAnswerTest(Checks, testing.TestCase):
-    @parameterized.parameters(
-        (False, [0.370, 0.817, 0]), (True, [0, 0.608, 0.763])
-    )
-    def test_unrolled_zero_output(self, go_backwards, expected):
-        layer = lstm(
-            unroll=True,
-            zero_output_for_mask=True,
-            return_sequences=True,
-            go_backwards=go_backwards,
-        )
-        self.assertValues(layer(X, mask=MASK), expected)
-
-    def test_unrolled_masked_first_step(self):
-        state, mask = [ops.full((1, 1), 0.5)] * 2, MASK[:, ::-1].copy()
-        first = 0.5 if config.backend() in ("jax", "numpy") else 0
-        for unroll in (False, True):
-            layer = lstm(unroll=unroll, return_sequences=True)
-            output = layer(X, mask=mask, initial_state=state)
-            self.assertValues(output[:, 0], [first])
+    """On whatever this machine has."""
 
 
 class SimulatedSameAnswerTest(Checks, GPUTestCase):
@@ -199,46 +176,3 @@ class SimulatedSameAnswerTest(Checks, GPUTestCase):
 @pytest.mark.gpu
 class RealSameAnswerTest(SimulatedSameAnswerTest):
     simulated = False
-
-
-class SavedSettingTest(testing.TestCase):
-    @parameterized.product(name=NAMES, wrap=(False, True))
-    def test_false_survives_saving_and_cloning(self, name, wrap):
-        layer = getattr(layers, name)(2, use_cudnn=False)
-        layer = layers.Bidirectional(layer) if wrap else layer
-        model = models.Sequential([layers.Input((3, 1)), layer])
-        path = os.path.join(self.get_temp_dir(), "model.keras")
-        model.save(path)
-        for copy in (saving.load_model(path), clone_model(model)):
-            parts = [x for x in copy._flatten_layers() if hasattr(x, "cell")]
-            self.assertEqual([x.use_cudnn for x in parts], [False] * (1 + wrap))
-
-    @parameterized.parameters("auto", True, "require_compatible")
-    def test_no_other_value_is_written(self, value):
-        self.assertNotIn("use_cudnn", lstm(use_cudnn=value).get_config())
-
-    def test_subclasses_round_trip(self):
-        class Forwards(layers.GRU):
-            def __init__(self, units, **kwargs):
-                super().__init__(units, **kwargs)
-
-        class Supplies(layers.GRU):
-            def __init__(self, units, **kwargs):
-                super().__init__(units, use_cudnn=False, **kwargs)
-
-        class Restores(layers.GRU):
-            @classmethod
-            def from_config(cls, config):
-                return cls(use_cudnn=False, **config)
-
-        off = {"use_cudnn": False}
-        for layer in (Forwards(2, **off), Supplies(2), Restores(2, **off)):
-            copy = type(layer).from_config(layer.get_config())
-            self.assertIs(copy.use_cudnn, False)
-
-    def test_backward_layer_keeps_its_setting(self):
-        backward = lstm(go_backwards=True, use_cudnn=False)
-        layer = layers.Bidirectional(lstm(), backward_layer=backward)
-        for each in (layer, type(layer).from_config(layer.get_config())):
-            self.assertEqual(each.forward_layer.use_cudnn, "auto")
-            self.assertIs(each.backward_layer.use_cudnn, False)

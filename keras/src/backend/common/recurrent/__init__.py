@@ -1,0 +1,1 @@
+"""What the implementations of recurrent layers share across backends."""

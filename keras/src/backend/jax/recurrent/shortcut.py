@@ -1,0 +1,201 @@
+"""Lets a fast function with only a first gradient run under any transform.
+
+One primitive stands for each stage of it: the plain call, the forward pass of
+a gradient, the tangents, and their transpose, the backward pass. Whatever else
+JAX asks of a stage is answered by a reference function.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+from typing import Literal
+from typing import NamedTuple
+from typing import Protocol
+
+import jax
+from jax import numpy as jnp
+from jax.extend.core import Primitive
+from jax.interpreters import ad
+from jax.interpreters import batching
+from jax.interpreters import mlir
+from jax.sharding import NamedSharding
+from jax.sharding import PartitionSpec
+
+from keras.src.backend.common.recurrent.problem import Tensor
+from keras.src.backend.jax.recurrent import devices
+
+_typeof = getattr(jax, "typeof", None) or jax.core.get_aval
+
+
+class Site(NamedTuple):
+    """Where a stage runs. A trace does not know this yet."""
+
+    platforms: Sequence[str] = ()
+    is_exported: bool = False
+    is_mapped: bool = False
+
+
+class Shortcut(Protocol):
+    """Hashable. Only `operands` have gradients; `fixed` is the other arrays."""
+
+    @property
+    def output_count(self) -> int: ...
+
+    def applies(self, site: Site, is_forward: bool) -> bool: ...
+
+    def reference(self, operands: Any, fixed: Any) -> list[Tensor]:
+        """The outputs, from ordinary JAX ops."""
+
+    def forward(self, operands: Any, fixed: Any, saves: bool) -> list[Tensor]:
+        """The outputs and then, if `saves`, whatever `backward` needs."""
+
+    def backward(
+        self, operands: Any, fixed: Any, results: Any, cotangents: Any
+    ) -> Any:
+        """The operands' gradients, given all the results of `forward`."""
+
+
+def run(shortcut: Shortcut, operands: Any, fixed: Any) -> list[Tensor]:
+    arrays, tree = jax.tree.flatten((operands, fixed))
+    if devices.in_shard_map():
+        # Makes all vary alike, which is what sums a shared weight's gradients.
+        zero: Tensor = sum(jnp.zeros_like(x, "int32", ()) for x in arrays)
+        arrays = [x + zero.astype(x.dtype) for x in arrays]
+    precision = jax.config.jax_default_matmul_precision
+    return _Stage("call", shortcut, tree, precision).bind(*arrays)
+
+
+class _Stage(NamedTuple):
+    """Its arrays are the operands and the fixed ones.
+
+    The last two stages also take the forward pass's results, and then the
+    operands' tangents or the outputs' cotangents.
+    """
+
+    name: Literal["call", "forward", "tangent", "backward"]
+    shortcut: Shortcut
+    tree: Any
+    # As it was set during the trace, which may end before the lowering.
+    precision: Any
+
+    @property
+    def is_forward(self) -> bool:
+        return self.name in ("call", "forward")
+
+    @property
+    def operand_count(self) -> int:
+        return self.tree.children()[0].num_leaves
+
+    def bind(self, *arrays: Tensor) -> list[Tensor]:
+        return _primitive.bind(*arrays, stage=self)
+
+    def at(self, site: Site) -> Any:
+        is_fast = self.shortcut.applies(site, self.is_forward)
+        return functools.partial(self.compute, is_fast)
+
+    def compute(self, is_fast: bool, *arrays: Tensor) -> list[Tensor]:
+        count = self.tree.num_leaves
+        operands, fixed = self.tree.unflatten(arrays[:count])
+        is_fast = is_fast and self.name != "tangent"
+        with jax.default_matmul_precision(self.precision):
+            function = self._fast if is_fast else self._slow
+            return jax.tree.leaves(function(operands, fixed, arrays[count:]))
+
+    def _fast(self, operands: Any, fixed: Any, rest: Any) -> Any:
+        shortcut, n = self.shortcut, self.shortcut.output_count
+        if self.is_forward:
+            return shortcut.forward(operands, fixed, self.name == "forward")
+        return shortcut.backward(operands, fixed, rest[:-n], rest[-n:])
+
+    def _slow(self, operands: Any, fixed: Any, rest: Any) -> Any:
+        n = self.shortcut.output_count
+        reference = functools.partial(self.shortcut.reference, fixed=fixed)
+        if self.name == "call":
+            return reference(operands)
+        if self.name == "forward":
+            saved = jax.eval_shape(self._fast, operands, fixed, rest)[n:]
+            return reference(operands), [jnp.zeros_like(x) for x in saved]
+        if self.name == "tangent":
+            tangents = rest[-self.operand_count :]
+            tangents = self.tree.children()[0].unflatten(tangents)
+            return jax.jvp(reference, [operands], [tangents])[1]
+        return jax.vjp(reference, operands)[1](list(rest[-n:]))
+
+
+def _evaluate(*arrays: Tensor, stage: _Stage) -> list[Tensor]:
+    return stage.at(Site([devices.platform_of(*arrays)]))(*arrays)
+
+
+def _evaluate_shapes(*avals: Any, stage: _Stage) -> list[Any]:
+    if stage.name == "backward":
+        return list(avals[: stage.operand_count])
+    if stage.name == "tangent":
+        results = avals[stage.tree.num_leaves :]
+        return list(results[: stage.shortcut.output_count])
+    function = functools.partial(stage.compute, True)
+    results = _local(jax.eval_shape(function, *_local(avals)))
+    if not devices.in_shard_map():
+        return results
+    # The results vary across devices as the operands do.
+    whole = NamedSharding(avals[0].sharding.mesh, PartitionSpec())
+    return [
+        avals[0].update(shape=x.shape, dtype=x.dtype, sharding=whole)
+        for x in results
+    ]
+
+
+def _local(avals: Any) -> list[Any]:
+    """Leaves out how they vary in a `shard_map`: no stage communicates."""
+    return [jax.core.ShapedArray(x.shape, x.dtype) for x in avals]
+
+
+def _lower(context: Any, *values: Any, stage: _Stage) -> Any:
+    module = context.module_context
+    site = Site(module.platforms, module.lowering_parameters.for_export)
+    context = context.replace(
+        avals_in=_local(context.avals_in), avals_out=_local(context.avals_out)
+    )
+    lowering = mlir.lower_fun(stage.at(site), multiple_results=True)
+    return lowering(context, *values)
+
+
+def _batch(arrays: Any, axes: Any, *, stage: _Stage) -> Any:
+    results = jax.vmap(stage.at(Site(is_mapped=True)), tuple(axes))(*arrays)
+    return results, [0] * len(results)
+
+
+def _differentiate(primals: Any, tangents: Any, *, stage: _Stage) -> Any:
+    if not stage.is_forward:
+        slow = functools.partial(stage.compute, False)
+        tangents = [ad.instantiate_zeros(x) for x in tangents]
+        return stage.bind(*primals), jax.jvp(slow, [*primals], tangents)[1]
+    results = stage._replace(name="forward").bind(*primals)
+    tangents = map(ad.instantiate_zeros, tangents[: stage.operand_count])
+    linear = stage._replace(name="tangent").bind(*primals, *results, *tangents)
+    if stage.name == "call":
+        return results[: len(linear)], linear
+    saved = [_typeof(x).to_tangent_aval() for x in results[len(linear) :]]
+    return results, [*linear, *map(ad.Zero, saved)]
+
+
+def _transpose(cotangents: Any, *arrays: Any, stage: _Stage) -> Any:
+    known, linear = (
+        arrays[: -stage.operand_count],
+        arrays[-stage.operand_count :],
+    )
+    cotangents = map(ad.instantiate_zeros, cotangents)
+    gradients = stage._replace(name="backward").bind(*known, *cotangents)
+    return [None] * len(known) + [
+        gradient if ad.is_undefined_primal(tangent) else None
+        for gradient, tangent in zip(gradients, linear)
+    ]
+
+
+_primitive = Primitive("keras_rnn_shortcut")
+_primitive.multiple_results = True
+_primitive.def_impl(_evaluate)
+_primitive.def_abstract_eval(_evaluate_shapes)
+mlir.register_lowering(_primitive, _lower)
+batching.primitive_batchers[_primitive] = _batch
+ad.primitive_jvps[_primitive] = _differentiate
+ad.primitive_transposes[_primitive] = _transpose

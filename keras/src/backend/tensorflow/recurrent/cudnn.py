@@ -1,0 +1,117 @@
+"""`CudnnRNNV3` with any mask, on NVIDIA's GPUs and on others that have it."""
+
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+from keras.src.backend.common import cudnn
+from keras.src.backend.common.cudnn import Blocker
+from keras.src.backend.common.recurrent import limits
+from keras.src.backend.common.recurrent.masking import Masking
+from keras.src.backend.common.recurrent.problem import Spec
+from keras.src.backend.common.recurrent.problem import Tensor
+from keras.src.backend.common.recurrent.select import Implementation
+from keras.src.backend.common.rnn_call import RNNCall
+from keras.src.backend.common.rnn_call import RNNResult
+from keras.src.backend.tensorflow.recurrent import internals
+from keras.src.backend.tensorflow.recurrent.cudnn_op import CudnnOp
+
+
+class _Masking(Masking):
+    framework = tf
+    # On a GPU, TensorFlow keeps `int32` arithmetic in host memory.
+    index_dtype = "int64"
+
+    def read_steps(self, first: Tensor, steps: Tensor, index: Tensor) -> Tensor:
+        table = tf.concat([first[:, None], steps], axis=1)
+        return tf.gather(table, index, batch_dims=1)
+
+
+class Cudnn(Implementation):
+    name, description, runtime = "cudnn", "cuDNN", "cudnn"
+    errors = (tf.errors.OpError,)
+
+    def unsupported(self, spec: Spec) -> list[Blocker]:
+        return [*spec.vetoes, *limits.of_tensorflow(spec)]
+
+    def run(self, call: RNNCall) -> RNNResult:
+        call = call.with_tensors().with_bias()
+        if call.mask is not None:
+            return _Masking().run(call, self._run_padded)
+        if call.go_backwards:
+            flipped = tf.reverse(call.inputs, [1])
+            call = call._replace(inputs=flipped, go_backwards=False)
+        shape = tf.shape(call.inputs)
+        y, states = self._run_padded(call, tf.fill(shape[:1], shape[1]))
+        last = states[0]
+        return last, y if call.return_sequences else last[:, None], states
+
+    def _run_padded(
+        self, call: RNNCall, lengths: Tensor
+    ) -> tuple[Tensor, list[Tensor]]:
+        op, lengths = CudnnOp(call), tf.cast(lengths, "int32")
+        states = [tf.expand_dims(state, 1) for state in call.states]
+        operands = [call.inputs, op.pack(call), *states]
+        if call.dtype == "bfloat16":
+            # The op would cast too, but then lose its reserve.
+            operands = [tf.cast(operand, "float32") for operand in operands]
+        if internals.is_forward_mode(operands):
+            call.outcome.fall_back(limits.TRANSFORMED)
+            _refuse_forward_mode_in_graph()
+            results = op.loop(lengths, *operands)
+        else:
+            results = self._run_op(op, call, lengths, operands)
+        y, *states = (tf.cast(result, call.dtype) for result in results)
+        return y, [tf.squeeze(state, 1) for state in states]
+
+    def _run_op(
+        self,
+        op: CudnnOp,
+        call: RNNCall,
+        lengths: Tensor,
+        operands: list[Tensor],
+    ) -> Sequence[Tensor]:
+        return op.differentiable(lengths, op.forward, op.backward)(*operands)
+
+
+class OtherGpuKernel(Cudnn):
+    """MIOpen, or what a plug-in such as Apple's registers for the same op."""
+
+    name, description, runtime = "native", "the GPU's own RNN kernel", "fused"
+    tuning_key = "cudnn"
+
+    def unsupported(self, spec: Spec) -> list[Blocker]:
+        if not spec.context.has_gpu or not _has_other_kernel(spec):
+            return [cudnn.no_kernel_blocker("tensorflow")]
+        return limits.of_tensorflow(spec) + cudnn.config_blockers(
+            spec.activation,
+            spec.recurrent_activation,
+            spec.unroll,
+            reset_after=spec.reset_after,
+            recurrent_dropout=spec.drops_inside,
+        )
+
+
+def _has_other_kernel(spec: Spec) -> bool:
+    build = tf.sysconfig.get_build_info()
+    if build["is_cuda_build"] or internals.BLOCKERS:
+        return False
+    dtype = "float32" if spec.dtype == "bfloat16" else spec.dtype
+    return build["is_rocm_build"] or any(
+        kernel.device_type == "GPU"
+        and all(
+            tf.as_dtype(dtype).as_datatype_enum
+            in limit.allowed_values.list.type
+            for limit in kernel.constraint
+        )
+        for kernel in internals.kernels_of("CudnnRNNV3").kernel
+    )
+
+
+def _refuse_forward_mode_in_graph() -> None:
+    if not tf.executing_eagerly():
+        raise ValueError(
+            "Neither cuDNN nor tf.while_loop supports a ForwardAccumulator "
+            "that is opened inside a tf.function. Open it outside, or pass "
+            "use_cudnn=False and unroll=True to the layer."
+        )

@@ -1,0 +1,129 @@
+"""`CudnnRNNV3`, its weight layout, and a loop that computes the same."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import tensorflow as tf
+
+from keras.src.backend.common.recurrent.problem import Tensor
+from keras.src.backend.common.rnn_call import RNNCall
+from keras.src.backend.tensorflow.recurrent.gradients import Function
+from keras.src.backend.tensorflow.recurrent.gradients import pullback
+from keras.src.backend.tensorflow.recurrent.gradients import with_gradient
+from keras.src.backend.tensorflow.recurrent.loop import run_loop
+
+
+class CudnnOp:
+    """The passes over right-padded rows, with states as `(batch, 1, units)`.
+
+    The operands are `x, flat weights, *states`, and the results `y, *states`.
+    `forward` takes `lengths, *operands`, and gives the results and two
+    reserves. `backward` takes those inputs, the results' gradients and those
+    outputs, and gives the operands' gradients.
+    """
+
+    def __init__(self, call: RNNCall) -> None:
+        self.settings: RNNCall = call.settings()
+        self.features = call.kernel.shape[0]
+        self.units = call.recurrent_kernel.shape[0]
+        self.operand_count = 2 + len(call.states)
+        self.mode: str = call.cell_type
+        if call.cell_type == "simple":
+            is_relu = call.activation.__name__ == "relu"
+            self.mode = "rnn_relu" if is_relu else "rnn_tanh"
+
+    def pack(self, call: RNNCall) -> Tensor:
+        # The op has two biases, and only a GRU needs the second.
+        biases = [call.bias, tf.zeros_like(call.bias)]
+        parts = [tf.transpose(call.kernel), tf.transpose(call.recurrent_kernel)]
+        parts += tf.unstack(call.bias) if self.mode == "gru" else biases
+        return tf.concat([self._swap_gates(part) for part in parts], 0)
+
+    def _swap_gates(self, weights: Tensor) -> Tensor:
+        """Flattens, and turns Keras's gate order to the op's, or back."""
+        build, flat = tf.sysconfig.get_build_info(), tf.reshape(weights, [-1])
+        if self.mode == "gru" and build["is_cuda_build"]:
+            order = [1, 0, 2]
+        elif self.mode == "lstm" and build["is_rocm_build"]:
+            order = [0, 1, 3, 2]
+        else:
+            return flat
+        gates = tf.split(flat, len(order))
+        return tf.concat([gates[i] for i in order], 0)
+
+    def differentiable(
+        self, lengths: Tensor, forward: Function, backward: Function
+    ) -> Function:
+        """`operands -> results`. Orders above the first come from the loop."""
+
+        def gradient(outputs: list[Tensor], *tensors: Tensor) -> Any:
+            # The next order is traced where only this graph can be read.
+            sizes, *copies = map(tf.identity, (lengths, *tensors))
+            on_loop = pullback(partial(self.loop, sizes), self.operand_count)
+            return with_gradient(
+                lambda *tensors: backward(sizes, *tensors, *outputs),
+                pullback(on_loop, len(copies)),
+            )(*copies)
+
+        return with_gradient(partial(forward, lengths), gradient, saved=2)
+
+    def forward(self, lengths: Tensor, *operands: Tensor) -> Sequence[Tensor]:
+        arguments = self._arguments(lengths, *operands)
+        y, h, c, *rest = tf.raw_ops.CudnnRNNV3(is_training=True, **arguments)
+        return [y, *[h, c][: len(operands) - 2], *rest]
+
+    def backward(self, lengths: Tensor, *tensors: Tensor) -> Sequence[Tensor]:
+        count = self.operand_count
+        dy, *d_states = tensors[count : 2 * count - 1]
+        y, *states, reserve, host_reserved = tensors[2 * count - 1 :]
+        dx, dh, dc, dw = tf.raw_ops.CudnnRNNBackpropV3(
+            **self._arguments(lengths, *tensors[:count]),
+            output=y,
+            output_h=states[0],
+            output_c=_carry(states),
+            output_backprop=dy,
+            output_h_backprop=d_states[0],
+            output_c_backprop=_carry(d_states),
+            # The op overwrites it, and another backward pass may follow.
+            reserve_space=tf.raw_ops.DeepCopy(x=reserve),
+            host_reserved=host_reserved,
+        )
+        return [dx, dw, dh, dc][:count]
+
+    def _arguments(
+        self, lengths: Tensor, x: Tensor, weights: Tensor, *states: Tensor
+    ) -> dict[str, Any]:
+        return {
+            "input": x,
+            "input_h": states[0],
+            "input_c": _carry(states),
+            "params": weights,
+            "sequence_lengths": lengths,
+            "rnn_mode": self.mode,
+            "time_major": False,
+        }
+
+    def loop(
+        self, lengths: Tensor, x: Tensor, weights: Tensor, *states: Tensor
+    ) -> Sequence[Tensor]:
+        """The results, in ops that run on any device."""
+        rows = [self.features, self.units, 1, 1]
+        width = weights.shape[0] // sum(rows)
+        kernel, recurrent_kernel, *biases = (
+            tf.transpose(tf.reshape(self._swap_gates(part), (width, -1)))
+            for part in tf.split(weights, [width * n for n in rows])
+        )
+        bias = tf.concat(biases, 0) if self.mode == "gru" else biases[0][0]
+        mask = tf.sequence_mask(lengths, tf.shape(x)[1])
+        operands = [x, kernel, recurrent_kernel, bias]
+        operands += [state[:, 0] for state in states]
+        call = self.settings.with_operands(mask, operands)._replace(
+            return_sequences=True, zero_output_for_mask=True
+        )
+        _, y, final = run_loop(call)
+        return [y, *(state[:, None] for state in final)]
+
+
+def _carry(states: Sequence[Tensor]) -> Tensor:
+    return states[1] if states[1:] else tf.zeros((), states[0].dtype)

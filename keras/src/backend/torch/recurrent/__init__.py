@@ -1,0 +1,1 @@
+"""The torch backend's implementations of recurrent layers."""

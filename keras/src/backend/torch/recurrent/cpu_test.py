@@ -1,0 +1,76 @@
+from unittest import mock
+
+import numpy as np
+import pytest
+from absl.testing import parameterized
+
+from keras.src import backend
+from keras.src import layers
+from keras.src import ops
+from keras.src import testing
+from keras.src.backend import config
+from keras.src.testing.gpu_test_case import twin_on_loop
+
+if config.backend() == "torch":
+    import torch
+
+    from keras.src.backend.torch.recurrent import cpu
+
+X = np.random.default_rng(0).normal(size=(3, 4, 2)).astype("float32")
+MASK = np.array([[1, 1, 1, 1], [0, 1, 0, 1], [0, 0, 0, 0]], bool)
+each_call = parameterized.product(name=("LSTM", "GRU"), mask=(None, MASK))
+
+
+@pytest.mark.skipif(config.backend() != "torch", reason="torch only")
+class CpuKernelTest(testing.TestCase):
+    def setUp(self):
+        super().setUp()
+        self.enterContext(backend.device("cpu"))
+        self.enterContext(mock.patch.object(cpu, "_exact_shapes", set()))
+
+    def spy(self, name):
+        op = getattr(torch, name)
+        return self.enterContext(mock.patch.object(torch._VF, name, wraps=op))
+
+    @each_call
+    def test_runs_the_op(self, name, mask):
+        layer = getattr(layers, name)(3, return_state=True)
+        expected = twin_on_loop(layer, X.shape)(X, mask=mask)
+        spy, actual = self.spy(name.lower()), layer(X, mask=mask)
+        spy.assert_called_once()
+        self.assertEqual(layer.last_runtime, "fused")
+        self.assertAllClose(ops.stack(actual), ops.stack(expected), atol=1e-5)
+
+    @each_call
+    def test_states_can_be_detached_in_place(self, name, mask):
+        layer = getattr(layers, name)(3, return_state=True)
+        for state in layer(X, mask=mask)[1:]:
+            self.assertFalse(state.detach_().requires_grad)
+        self.assertEqual(layer.last_runtime, "fused")
+
+    @each_call
+    def test_gradients_are_contiguous(self, name, mask):
+        layer = getattr(layers, name)(3)
+        loss = layer(X, mask=mask).sum()
+        weights = [weight.value for weight in layer.trainable_weights]
+        for gradient in torch.autograd.grad(loss, weights):
+            self.assertTrue(gradient.is_contiguous())
+        self.assertEqual(layer.last_runtime, "fused")
+
+    @parameterized.parameters("LSTM", "GRU")
+    def test_one_step_does_not_repack_large_weights(self, name):
+        layer = getattr(layers, name)(512, recurrent_initializer="zeros")
+        spy = self.spy(name.lower())
+        layer(np.ones((1, 1, 256), "float32"))
+        spy.assert_not_called()
+        self.assertEqual(layer.last_runtime, "loop")
+
+    def test_onednn_sees_few_shapes(self):
+        self.enterContext(mock.patch.object(cpu, "_MAX_EXACT_SHAPES", 0))
+        layer, spy = layers.LSTM(3, return_state=True), self.spy("lstm")
+        twin = twin_on_loop(layer, X.shape)
+        for rows, steps in ((7, 5), (8, 5), (7, 4), (8, 7)):
+            x = np.random.default_rng(0).normal(size=(rows, steps, 2))
+            self.assertAllClose(ops.stack(layer(x)), ops.stack(twin(x)), 1e-5)
+        shapes = {tuple(call.args[0].shape[:2]) for call in spy.call_args_list}
+        self.assertEqual(shapes, {(1, 8), (2, 8), (4, 8)})

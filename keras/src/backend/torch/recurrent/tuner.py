@@ -1,0 +1,49 @@
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from keras.src.backend.common.recurrent.problem import Tensor
+from keras.src.backend.common.recurrent.tuner import Run
+from keras.src.backend.common.recurrent.tuner import Tuner
+from keras.src.backend.common.rnn_call import RNNCall
+
+
+class TorchTuner(Tuner):
+    def may_tune(self, call: RNNCall) -> bool:
+        device = call.inputs.device.type
+        return device in ("cpu", "cuda") and not (
+            torch.are_deterministic_algorithms_enabled()
+            or torch.backends.cudnn.deterministic
+            or torch.is_autocast_enabled(device)
+        )
+
+    def device(self, inputs: Tensor) -> str:
+        return str(inputs.device)
+
+    def isolated(self, function: Callable[[], Any]) -> Any:
+        # A second thread would get a second OpenMP pool, and wrong timings.
+        # The hooks keep these tensors from those of `torch.utils.checkpoint`.
+        hooks = torch.autograd.graph.saved_tensors_hooks(
+            torch.detach, lambda x: x
+        )
+        with torch.inference_mode(False), hooks:
+            return function()
+
+    def prepare(
+        self, run: Run, call: RNNCall, training: bool
+    ) -> Callable[[], Any]:
+        operands = [t.requires_grad_(training) for t in call.operands()]
+
+        def run_to_end() -> list[Tensor]:
+            with torch.set_grad_enabled(training):
+                last, outputs, states = run(call)
+            results = [outputs if call.return_sequences else last, *states]
+            if training:
+                seeds = [result.detach() for result in results]
+                results += torch.autograd.grad(results, operands, seeds)
+            if call.inputs.is_cuda:
+                torch.cuda.synchronize(call.inputs.device)
+            return results
+
+        return run_to_end

@@ -1,0 +1,32 @@
+"""Tells whether anyone could notice that a layer's call was skipped."""
+
+from collections.abc import Iterable
+from typing import Any
+
+
+class StockBehavior:
+    """Remembers the methods that a class has when Keras defines it."""
+
+    def __init__(self, cls: type, names: Iterable[str]) -> None:
+        self.cls: Any = cls
+        self._methods = {n: getattr(cls, n) for n in names if hasattr(cls, n)}
+
+    def deviation(self, layer: Any) -> str | None:
+        """How calling `layer` does more than those methods do, if it does."""
+        cls, own = type(layer), layer.__dict__
+        for name, method in self._methods.items():
+            if name in own or getattr(cls, name, None) is not method:
+                return f"defines its own `{name}`"
+        if layer.activity_regularizer is not None:
+            return "has an activity regularizer"
+        if layer._calibration_capture or layer.quantization_mode:
+            return "is quantized"
+        # Only a `torch.nn.Module` has these.
+        if "_forward_hooks" in own and (
+            layer._forward_hooks
+            or layer._forward_pre_hooks
+            or layer._backward_hooks
+            or layer._backward_pre_hooks
+        ):
+            return "has a hook"
+        return None
