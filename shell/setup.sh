@@ -21,10 +21,14 @@ quietly() {
     }
 }
 
-create_venv() {
-    local base=${PYTHON:-python3}
+find_python() {
+    base=${PYTHON:-python3}
     "$base" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null ||
         fail "'$base' is not Python 3.11 or newer. Set PYTHON to one that is."
+}
+
+create_venv() {
+    find_python
     quietly "$base" -m venv "$venv"
 }
 

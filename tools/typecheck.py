@@ -14,7 +14,7 @@ from tools import series
 from tools.errors import exit_on_error
 from tools.project import Project
 
-_PACKAGES = ("benchmarks", "examples", "keras_cudnn", "tools")
+_PACKAGES = ("benchmarks", "examples", "gpu_check", "keras_cudnn", "tools")
 
 
 def lay_out(project: Project, tree: Path, copy: Path) -> list[str]:

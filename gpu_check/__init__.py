@@ -1,0 +1,1 @@
+"""Checks the series on a real NVIDIA GPU. Run shell/gpu.sh."""

@@ -1,0 +1,10 @@
+#!/usr/bin/env bash
+# Usage: [PYTHON=INTERPRETER] shell/gpu.sh [OPTION...]
+# Checks the series on an NVIDIA GPU, and writes one JSON file. See --help.
+# It uses that interpreter's own frameworks, and installs nothing into it.
+set -euo pipefail
+source "$(dirname -- "${BASH_SOURCE[0]}")/setup.sh"
+
+find_python
+# No cd, so that a relative --output starts from the caller's directory.
+PYTHONPATH=$root exec "$base" -P -m gpu_check "$@"
