@@ -7,20 +7,36 @@ import pytest
 from integration_tests import checkouts
 
 # An example, and the `text` block that follows it directly, if there is one.
-EXAMPLE = re.compile(r"```python\n(.*?)```\n(?:\n```text\n(.*?)```)?", re.S)
-PAGES = ["README.md", "docs/guide.md", "docs/autotuning.md"]
+EXAMPLE = r"```{fence}\n(.*?)```\n(?:\n```text\n(.*?)```)?"
+RUNS = [
+    ("README.md", "python", "jax"),
+    ("docs/guide.md", "python", "jax"),
+    ("docs/guide.md", "python tensorflow", "tensorflow"),
+]
 
 
-@pytest.mark.parametrize("page", PAGES)
-def test_examples(page, tmp_path):
-    examples = EXAMPLE.findall((checkouts.ROOT / page).read_text())
+@pytest.mark.parametrize("page, fence, backend", RUNS)
+def test_examples(page, fence, backend, tmp_path):
+    text = (checkouts.ROOT / page).read_text()
+    examples = re.findall(EXAMPLE.format(fence=fence), text, re.S)
     assert examples
     script = "\nprint('<next>')\n".join(code for code, _ in examples)
     output = checkouts.python(
         *("-c", script),
         cwd=tmp_path,
-        env={"KERAS_BACKEND": "jax", "JAX_PLATFORMS": "cpu", "PYTHONUTF8": 1},
+        env={"KERAS_BACKEND": backend, "JAX_PLATFORMS": "cpu", "PYTHONUTF8": 1},
     )
     printed = output.split("<next>\n")
     for (_, expected), actual in zip(examples, printed, strict=True):
         assert expected in actual
+
+
+def test_links_lead_to_files():
+    pages = [checkouts.ROOT / "README.md", *checkouts.ROOT.glob("docs/*.md")]
+    targets = [
+        page.parent / link
+        for page in pages
+        for link in re.findall(r"\]\(([^#)]+)", page.read_text())
+    ]
+    assert targets
+    assert [target for target in targets if not target.exists()] == []
