@@ -1,0 +1,57 @@
+#!/usr/bin/env bash
+# Usage: shell/versions.sh [FRAMEWORK==VERSION...]
+# Tests the series on old frameworks, each in an environment under build/ that
+# is deleted afterwards. The default versions need Python 3.11.
+set -euo pipefail
+source "$(dirname -- "${BASH_SOURCE[0]}")/setup.sh"
+cd "$root"
+unset PYTHONPATH
+
+# Each framework begins with the oldest on which stock Keras runs an LSTM.
+(($#)) || set -- jax=={0.4.30,0.5.3,0.7.2} tensorflow=={2.12.0,2.16.1} \
+    torch==2.5.0
+for pin in "$@"; do
+    [[ $pin =~ ^(jax|tensorflow|torch)==[0-9.]+$ ]] ||
+        fail "'$pin' is not jax, tensorflow or torch with ==VERSION."
+done
+
+venv=$root/build/version
+python=$venv/bin/python
+trap 'rm -rf "$venv"' EXIT
+export UV_CACHE_DIR=${UV_CACHE_DIR:-$venv/cache}
+
+check() (
+    local backend=${1%%=*} layers=keras/src/layers/rnn words=
+    local packages=("$1" hypothesis pytest scipy)
+    local tests=("keras/src/backend/$backend" "$layers/same_answer_test.py")
+    case $1 in
+        # Before 0.5 the kernel cannot be simulated.
+        jax==0.4.*) words="not (shard or Simulated or CudnnLimitsTest)" ;;
+        # These tests call jax.shard_map.
+        jax==0.5.*) words="not shard" ;;
+        jax==*) tests+=("$layers/multi_device_test.py") ;;
+        # It lacks private functions, so only the loop runs.
+        tensorflow==2.12.*)
+            tests=("$layers"/{same_answer,plain_cells}_test.py)
+            words="not Simulated"
+            packages+=("numpy<2" "jax<0.4.15")
+            ;;
+        # Its compiler cannot trace even a stock layer as one graph.
+        torch==2.5.*) words="not compiled_graph" ;;
+    esac
+    rm -rf "$venv"
+    create_venv
+    quietly "$python" -m pip install "$(grep ^uv== requirements.txt)"
+    wheel=$("$python" pip_build.py) || exit
+    quietly "$python" -m uv pip install "$wheel" "${packages[@]}"
+    KERAS_BACKEND=$backend "$python" -m pytest -q -m "not gpu" -k "$words" \
+        "${tests[@]}"
+)
+
+failed=()
+for pin in "$@"; do
+    echo "=== $pin ==="
+    check "$pin" || failed+=("$pin")
+done
+((${#failed[@]} == 0)) || fail "These failed: ${failed[*]}."
+echo "These passed: $*."
