@@ -16,6 +16,7 @@ from typing import Any
 from benchmarks.machine import describe_machine
 from gpu_check import bundle
 from gpu_check import verdict
+from gpu_check.bundle import BACKENDS
 from gpu_check.processes import Launcher
 from tools.errors import PatchSetError
 from tools.errors import exit_on_error
@@ -23,7 +24,6 @@ from tools.errors import listing
 from tools.project import ROOT
 from tools.project import Project
 
-BACKENDS = ("torch", "jax", "tensorflow")
 # Each module that the interpreter must have, and the package that has it.
 _NEEDS = {"absl": "absl-py", "ml_dtypes": "ml-dtypes"} | {
     name: name for name in ("h5py", "hypothesis", "pytest", "rich", "scipy")
@@ -121,7 +121,8 @@ def run_tests(
     launcher: Launcher, backend: str, options: list[str]
 ) -> dict[str, Any]:
     count = max(1, min(8, describe_machine()["cores"] // 2))
-    pytest = ["pytest", "keras", "-m", "gpu", "--tb=short", *options]
+    pytest = ["pytest", *bundle.gpu_tests(backend), "-m", "gpu", *options]
+    pytest += ["--tb=short", "--continue-on-collection-errors"]
     pytest += [f"--config-file={os.devnull}", "--rootdir=.", "--noconftest"]
     for plug_in in ("gpu_check.plugin", "integration_tests.markers"):
         pytest += ["-p", plug_in]
@@ -129,7 +130,8 @@ def run_tests(
         (backend, *pytest, "--share", str(index), str(count))
         for index in range(count)
     ]
-    quick = launcher.environment | {"XLA_FLAGS": _QUICK_XLA}
+    flags = f"{_QUICK_XLA} {os.getenv('XLA_FLAGS', '')}"
+    quick = launcher.environment | {"XLA_FLAGS": flags}
     return verdict.judge_tests(launcher._replace(environment=quick).run(*jobs))
 
 

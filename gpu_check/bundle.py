@@ -13,6 +13,7 @@ from tools.project import IMPORT_SHIM
 from tools.project import ROOT
 from tools.project import Project
 
+BACKENDS = ("torch", "jax", "tensorflow")
 BUNDLE = ROOT / "build" / "gpu-bundle"
 THIS_PYTHON = "{}.{}".format(*sys.version_info)
 # What Keras needs, and neither a framework nor pytest is sure to bring.
@@ -49,3 +50,15 @@ def environment(project: Project, bundle: Path = BUNDLE) -> dict[str, str]:
         "PYTHONPATH": f"{bundle}{os.pathsep}{ROOT}",
         "KERAS_RELEASE_ARCHIVE": str(bundle / project.release.filename),
     }
+
+
+def gpu_tests(backend: str) -> list[str]:
+    """Leaves out the other backends' folders, which import their frameworks."""
+    others = set(BACKENDS) - {backend}
+    files = [path.relative_to(BUNDLE) for path in BUNDLE.rglob("*_test.py")]
+    return sorted(
+        str(file)
+        for file in files
+        if others.isdisjoint(file.parts)
+        and b"mark.gpu" in (BUNDLE / file).read_bytes()
+    )

@@ -24,7 +24,7 @@ BACKEND = keras.backend.backend()
 # The events of cuDNN's forward and backward passes.
 REAL = {
     "torch": (r"^aten::_cudnn_rnn$", r"^aten::_cudnn_rnn_backward$"),
-    "jax": (r"keras_rnn(?!_bwd)", r"keras_rnn_bwd"),
+    "jax": (r"keras_rnn\b", r"keras_rnn_bwd\b"),
     "tensorflow": (r"\bCudnnRNNV3$", r"\bCudnnRNNBackpropV3$"),
 }
 SIMULATED = REAL | {
