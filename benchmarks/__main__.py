@@ -48,7 +48,7 @@ def parse_arguments() -> argparse.Namespace:
         "--quick", action="store_true", help="smoke-test on one tiny shape"
     )
     parser.add_argument(
-        "--full", action="store_true", help="every case of sweep and padding"
+        "--full", action="store_true", help="every case, which takes hours"
     )
     parser.add_argument(
         "--only",

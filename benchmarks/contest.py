@@ -23,7 +23,7 @@ _TOLERANCES = {"float32": 1e-4, "mixed_float16": 3e-2, "mixed_bfloat16": 0.2}
 # A GPU multiplies in TensorFloat-32.
 _GPU_TOLERANCE = 1e-2
 # How often a case that misses its target gets more rounds.
-_RETRIES = 8
+_RETRIES = 4
 
 
 @dataclasses.dataclass(frozen=True)

@@ -31,7 +31,7 @@ _VARIANTS: list[dict[str, Any]] = [
 ]
 # For each backend: how many variants apply, and how many a default run takes
 # for each cell, shape and mode.
-_SHARE = {"torch": (9, 4), "jax": (11, 2), "tensorflow": (13, 2)}
+_SHARE = {"torch": (9, 2), "jax": (11, 1), "tensorflow": (13, 1)}
 # A CPU without half-precision arithmetic needs seconds for a larger call.
 _HALF_PRECISION_WORK = 2e7
 _PLAIN_CELLS = ("RNN-LSTMCell", "RNN-GRUCell", "stacked-LSTMCell", "SimpleRNN")
@@ -107,7 +107,9 @@ def footprint_cases(bench: Bench) -> Iterator[Case]:
         *grid([medium], masks=["unmasked", "right"]),
         *grid([medium], ["training"], ["masked"]),
     ]:
-        yield case
+        # The longer case is the harder: the 16 MiB help it less.
+        if bench.takes_all:
+            yield case
         yield case.ten_times_longer()
 
 
@@ -118,7 +120,7 @@ def footprint(bench: Bench) -> Iterator[Row]:
     for case in bench.chosen(_changing_cases(bench), "changing"):
         # Stock Keras is slow with a mask, and JAX compiles for each shape.
         slow = 5 if case.mask != "unmasked" else 1
-        fewer = 20 if bench.backend == "jax" else slow
+        fewer = 40 if bench.backend == "jax" else slow
         calls = max(2, bench.settings.changing_calls // fewer)
         labels = case.labels | {"shape": "changing", "measure": "growth"}
         contest = Contest(bench, labels, "MiB")

@@ -21,8 +21,9 @@ BACKENDS = (*TRAINABLE_BACKENDS, "numpy")
 
 
 def speed(bench: Bench) -> Iterator[Row]:
-    cases = grid(bench.settings.shapes, MODES, ["unmasked", "masked"])
-    for case in bench.chosen(cases):
+    takes_all = bench.takes_all or bench.backend == "torch"
+    shapes = bench.settings.shapes if takes_all else [bench.settings.medium]
+    for case in bench.chosen(grid(shapes, MODES, ["unmasked", "masked"])):
         contest = _layer_contest(bench, case, "ms")
         contest.measure_time()
         contest.row.compare("build", "stock")
@@ -68,7 +69,9 @@ def fit(bench: Bench) -> Iterator[Row]:
 def autotune(bench: Bench) -> Iterator[Row]:
     # Only on torch does a mask change which candidates there are.
     mask: Mask = "masked" if bench.backend == "torch" else "unmasked"
-    for case in bench.chosen(grid(bench.settings.shapes, MODES, [mask])):
+    cases = grid(bench.settings.shapes, MODES, [mask])
+    # The first four are the small and the medium LSTM.
+    for case in bench.chosen(cases if bench.takes_all else cases[:4]):
         contest = Contest(bench, case.labels)
         row = contest.row
         contest.enter("stock", "layer", case)

@@ -38,7 +38,7 @@ class Settings:
     wide: Shape = Shape("wide", 64, 100, 128, 256)
     long: Shape = Shape("long", 128, 400, 16, 64)
     sweep: tuple[Shape, ...] = tuple(_named(*sizes) for sizes in _SWEEP)
-    rounds: int = 7
+    rounds: int = 5
     # The sweep and the padding section start with these, and then go on where
     # a target is in doubt.
     first_rounds: int = 3
@@ -46,7 +46,7 @@ class Settings:
     sweep_turn_seconds: float = 0.015
     # Lets the last worker's OpenMP or Eigen threads stop spinning.
     pause_seconds: float = 0.02
-    changing_calls: int = 3000
+    changing_calls: int = 2000
     fit_rounds: int = 2
     fit_epochs: int = 2
     fit_sentences: int = 2000

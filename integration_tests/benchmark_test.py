@@ -148,7 +148,7 @@ def test_a_quarter_of_a_padded_batch_is_valid(shape):
         ([1.0], 3, "met"),
         ([1.5, 1.5, 1.5, 1.0, 1.0, 1.0, 1.0, 1.0, 1.0], 9, "met"),
         ([1.5], 6, "missed"),
-        ([1.5, 1.5, 1.0], 27, "missed"),
+        ([1.5, 1.5, 1.0], 15, "missed"),
     ],
 )
 def test_a_doubtful_cell_gets_more_rounds(times, rounds, status):

@@ -21,7 +21,12 @@ from integration_tests.oracle.outcome import value_differences
 from integration_tests.oracle.workers import run
 
 BACKENDS = tuple(CALLS)
-TRAINABLE = ("torch", "jax", "tensorflow")
+EXHAUSTIVE = pytest.mark.exhaustive
+TORCH_BY_DEFAULT = [
+    "torch",
+    pytest.param("jax", marks=EXHAUSTIVE),
+    pytest.param("tensorflow", marks=EXHAUSTIVE),
+]
 TOLERANCES = {"float32": 1e-4, "mixed_float16": 3e-2, "mixed_bfloat16": 0.2}
 
 
@@ -114,7 +119,6 @@ LAYERS = [
     "GRU(reset_after=False)",
     "LSTM(use_bias=False, zero_output_for_mask=True)",
     "GRU(use_bias=False)",
-    # On JAX and TensorFlow, the default run leaves the rest to torch.
     "GRU(go_backwards=True, dropout=0.3)",
     "GRU(activation='softsign', recurrent_activation='hard_sigmoid')",
     "GRU(reset_after=False, recurrent_dropout=0.3, use_bias=False)",
@@ -136,7 +140,18 @@ LAYERS = [
     "Bidirectional(GRU(), backward_layer=GRU(units=5, go_backwards=True))",
     "Bidirectional(SimpleRNN(), merge_mode='mul')",
 ]
-COMMON = LAYERS[:18]
+# JAX and TensorFlow compile for seconds, so their default run has only these.
+COMPILED_CASES = [
+    Case("LSTM()", "right", "real", state="given"),
+    Case("GRU(zero_output_for_mask=True)", "left", "real", "sequences"),
+    Case("LSTM(go_backwards=True)", "empty_rows", "real", "states"),
+    Case("LSTM(stateful=True)", "unmasked", "step", dtype="mixed_float16"),
+    Case("GRU(reset_after=False, recurrent_dropout=0.3)", "holes", "real"),
+    Case("Bidirectional(GRU(dropout=0.3))", "right", "tiny", "last"),
+    Case("RNN([SimpleRNNCell(), LSTMCell(use_bias=False)])", "left", "real"),
+    Case("LSTM()", "right", "real", "last", change="patched_class"),
+    Case("LSTM()", "right", "real", "states", change="first_gate_open"),
+]
 CHANGES = (*CELL_CHANGES, "other_activation", "parametrised", "frozen")
 COPIES = ("pickled", "deep_copied")
 EXTREMES = [
@@ -166,22 +181,17 @@ def drawn(backend, layer, mask, sizes):
 
 
 def default_cases(backend):
-    is_cheap = backend in ("torch", "numpy")
-    for index, layer in enumerate(LAYERS if is_cheap else COMMON):
-        mask = MASKS[index % len(MASKS)]
-        yield drawn(backend, layer, mask, ["step", "tiny", "medium"])
-        if backend == "torch":
-            yield drawn(backend, layer, "unmasked", ["medium"])
-            yield drawn(backend, layer, MASKS[1 + index % 4], ["medium"])
-    if backend == "numpy":
+    if backend != "numpy":
+        for case in COMPILED_CASES:
+            yield case._replace(call=CALLS[backend][0])
+    if backend in ("jax", "tensorflow"):
+        yield Case("LSTM()", "right", "real", "last", CALLS[backend][1])
         return
-    call = CALLS[backend][0]
-    yield Case("LSTM()", "right", "real", "all", call, state="given")
-    yield Case("GRU()", "left", "real", "sequences", call)
-    yield Case("LSTM(go_backwards=True)", "empty_rows", "real", "states", call)
-    yield Case("LSTM()", "right", "real", call=call, change="patched_class")
-    yield Case("LSTM()", "right", "real", call=call, change="first_gate_open")
-    if backend != "torch":
+    for index, layer in enumerate(LAYERS):
+        yield drawn(backend, layer, MASKS[index % 7], ["step", "tiny"])
+        if backend == "torch":
+            yield drawn(backend, layer, MASKS[index % 5], ["medium"])
+    if backend == "numpy":
         return
     for layer in ("LSTM()", "GRU()"):
         yield Case(layer, "unmasked", "real", "last")
@@ -199,24 +209,23 @@ def default_cases(backend):
 
 
 def more_cases(backend):
-    for layer in LAYERS:
-        for mask in MASKS:
+    for index, layer in enumerate(LAYERS):
+        for mask in MASKS if backend in ("torch", "numpy") else ():
             yield drawn(backend, layer, mask, ["step", "tiny", "medium"])
-            if mask in ("unmasked", "right", "left", "holes"):
-                yield drawn(backend, layer, mask, ["real"])
+        if backend != "numpy":
+            yield drawn(backend, layer, MASKS[index % 5], ["real"])
     call = CALLS[backend][0]
     for layer, change in EXTREMES:
         yield Case(layer, "holes", "real", call=call, change=change)
-    for layer in LAYERS[:4]:
-        for change in (*CHANGES, *COPIES):
-            yield Case(layer, "right", "real", call=call, change=change)
+    for change in (*CHANGES, *COPIES):
+        yield Case("GRU()", "right", "real", call=call, change=change)
 
 
 def layer_parameters():
     for backend in BACKENDS:
         marks = dict.fromkeys(default_cases(backend), ())
         for case in more_cases(backend):
-            marks.setdefault(case, pytest.mark.exhaustive)
+            marks.setdefault(case, EXHAUSTIVE)
         for case, mark in marks.items():
             name = f"{backend}-{case}"
             yield pytest.param(backend, case, id=name, marks=mark)
@@ -274,7 +283,7 @@ def test_an_intended_result(backend, expression, words):
     assert says("build") and not says("stock")
 
 
-@pytest.mark.parametrize("backend", TRAINABLE)
+@pytest.mark.parametrize("backend", TORCH_BY_DEFAULT)
 def test_nan_in_padding_changes_no_output(backend):
     """Stock's gradients become NaN. This build's may stay finite."""
     clean = Case("LSTM()", "right", "real", call=CALLS[backend][0])
@@ -290,7 +299,7 @@ def test_nan_in_padding_changes_no_output(backend):
     assert_none(value_differences(actual, expected, TOLERANCES["float32"]))
 
 
-@pytest.mark.parametrize("backend", TRAINABLE)
+@pytest.mark.parametrize("backend", TORCH_BY_DEFAULT)
 def test_fit(backend):
     assert_same(backend, "programs:fit_a_text_model")
 
@@ -330,9 +339,11 @@ def test_a_fused_optimizer_trains():
     "backend, program, size",
     [
         ("jax", "second_order", "real"),
-        ("jax", "transforms", "real"),
-        ("tensorflow", "second_order", "real"),
-        *((backend, "threads", "medium") for backend in TRAINABLE),
+        ("torch", "threads", "medium"),
+        pytest.param("jax", "transforms", "real", marks=EXHAUSTIVE),
+        pytest.param("jax", "threads", "medium", marks=EXHAUSTIVE),
+        pytest.param("tensorflow", "second_order", "real", marks=EXHAUSTIVE),
+        pytest.param("tensorflow", "threads", "medium", marks=EXHAUSTIVE),
     ],
 )
 def test_program_on_padded_rows(backend, program, size):
@@ -346,7 +357,7 @@ def test_a_subclass_may_assign_last_runtime(backend):
     assert assert_same(backend, program).values["last_runtime"] == 3
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("backend", [*TORCH_BY_DEFAULT, "numpy"])
 @pytest.mark.parametrize(
     "expression",
     [

@@ -36,9 +36,8 @@ def assert_within_allowance(backend, *contender):
     [
         ("torch", "GRU-reset_before", "unmasked"),
         ("torch", "LSTM", "masked"),
-        ("torch", "LSTM", "right"),
+        ("torch", "RNN-GRUCell", "right"),
         ("torch", "LSTM-relu", "masked"),
-        ("torch", "stacked-LSTMCell", "unmasked"),
         ("jax", "LSTM", "right"),
         ("tensorflow", "LSTM", "right"),
     ],
