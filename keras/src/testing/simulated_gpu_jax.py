@@ -183,7 +183,9 @@ def _handle(kernel: Callable[..., None], address: int) -> int | None:
     if frame[1]:
         # XLA asks for the handler's API version, and is told its own.
         metadata = _words(_words(frame[1], 4)[3], 5)
-        metadata[1:5] = [*_words(frame[2], 5)[2:], 0]
+        # An older XLA does not pass its own, which is 0.1.
+        version = _words(frame[2], 5)[2:] if frame[2] else [24, 0, 1 << 32]
+        metadata[1:5] = [*version, 0]
         return None
     try:
         if not _kernels:
@@ -202,5 +204,7 @@ _HANDLERS = {
     "cudnn_rnn_ffi": _Function(functools.partial(_handle, _forward)),
     "cudnn_rnn_bwd_ffi": _Function(functools.partial(_handle, _backward)),
 }
-for _name, _handler in _HANDLERS.items():
-    jax.ffi.register_ffi_target(_name, jax.ffi.pycapsule(_handler))
+# JAX 0.4 can pretend, but not simulate.
+if hasattr(jax, "ffi"):
+    for _name, _handler in _HANDLERS.items():
+        jax.ffi.register_ffi_target(_name, jax.ffi.pycapsule(_handler))

@@ -31,8 +31,7 @@ def pretend(stack: ExitStack, rocm: bool = False) -> None:
 def simulate(stack: ExitStack, kernel: SimulatedCudnn, rocm: bool) -> None:
     pretend(stack, rocm)
     # Grappler then picks the kernel on the CPU, as it would on a GPU.
-    swapped = {"KERNEL_DEVICE": "CPU", "LOOP_DEVICE": "GPU"}
-    stack.enter_context(mock.patch.multiple(placement, **swapped))
+    stack.enter_context(mock.patch.object(placement, "KERNEL_DEVICE", "CPU"))
     _replace(stack, "CudnnRNNV3", partial(_forward, kernel))
     _replace(stack, "CudnnRNNBackpropV3", partial(_backward, kernel))
 

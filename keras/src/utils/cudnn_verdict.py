@@ -146,9 +146,9 @@ def _verdict(
             blockers += decision.blockers
             runs_on.append(decision.description)
         else:
-            blockers += (own := _on_a_gpu(decision, target))
+            blockers += _on_a_gpu(decision, target)
             # Which one it is, only that backend's table can say.
-            runs_on.append("a fallback" if own else "cuDNN")
+            runs_on = ["a fallback" if blockers else "cuDNN"]
     if not decisions:
         names = dict.fromkeys(cell.type_name for cell in cells_of(part))
         of = f" of {', '.join(names)}" if part.kind == "RNN" else ""

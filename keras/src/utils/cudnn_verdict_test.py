@@ -110,9 +110,8 @@ class SimulatedVerdictTest(GPUTestCase):
                 self.assertEqual(
                     verdict.uses_cudnn, layer.last_runtime == "cudnn"
                 )
-                self.assertEqual(
-                    "cuDNN" in verdict.runs_on, self.kernel.forward > before
-                )
+            here = getattr(entries[0], mode).runs_on
+            self.assertEqual("cuDNN" in here, self.kernel.forward > before)
 
 
 @pytest.mark.gpu

@@ -1,5 +1,6 @@
 """Reasons why cuDNN cannot run an LSTM or GRU, shared by all backends."""
 
+import functools
 import sys
 from collections.abc import Callable
 from collections.abc import Sequence
@@ -112,11 +113,13 @@ def label(layer: Any) -> str:
     return f"Layer '{layer.name}' ({type(layer).__name__})"
 
 
+@functools.cache
 def no_gpu_blocker(framework: str) -> Blocker:
     fix = "Run on a machine with an NVIDIA GPU and its driver."
     return Blocker("environment", "no_gpu", f"{framework} sees no GPU.", fix)
 
 
+@functools.cache
 def no_cuda_blocker(framework: str, package: str) -> Blocker:
     message = f"{framework} was built without CUDA and cuDNN."
     return Blocker("environment", "no_cuda", message, f"Install {package}.")
@@ -144,6 +147,13 @@ def tracing_blocker(framework: str) -> Blocker:
     message = f"{framework} is tracing, compiling or exporting this call."
     fix = "Call the layer eagerly (jit_compile=False)."
     return Blocker("input", "tracing", message, fix)
+
+
+def require_success(name: str, error: BaseException) -> None:
+    # A backend may raise a bare `NotImplementedError` while handling the cause.
+    cause = error if str(error) else error.__context__ or error
+    if not in_symbolic_scope():
+        raise required_error(name, [failure_blocker(cause)]) from cause
 
 
 def failure_blocker(error: BaseException) -> Blocker:

@@ -64,6 +64,15 @@ class CudnnTest(testing.TestCase):
             lambda x: torch.jit.trace(layer, torch.tensor(x)), ["tracing"]
         )
 
+    @parameterized.product(name=("LSTM", "GRU"), wrap=(False, True))
+    def test_kernel_failure(self, name, wrap):
+        self.pretend()
+        layer = getattr(layers, name)(2, use_cudnn=True)
+        layer = layers.Bidirectional(layer) if wrap else layer
+        failure = RuntimeError("bad driver")
+        with mock.patch.object(torch._VF, name.lower(), side_effect=failure):
+            self.assertRaisesRegex(NotImplementedError, "bad driver", layer, X)
+
     def test_asking_does_not_break_a_compiled_graph(self):
         layer, x = layers.GRU(2), torch.tensor(X)
         expected = layer(x)

@@ -10,7 +10,7 @@ from keras.src import testing
 from keras.src.backend import config
 
 X = np.random.default_rng(0).normal(size=(2, 3, 4)).astype("float32")
-MASK = np.array([[1, 1, 0], [0, 1, 1]], bool)
+MASK = np.array([[1, 0, 1], [0, 1, 1]], bool)
 ONES = {"kernel_initializer": "ones", "recurrent_initializer": "ones"}
 
 

@@ -214,7 +214,11 @@ class SimulatedPolicyTest(GPUTestCase):
 
     def test_no_policy_hides_a_kernel_failure(self):
         kernel = dispatch.decide(layers.LSTM(2)).chosen
-        failure = kernel.errors[0]("bad driver")
+        is_op_error = config.backend() == "tensorflow"
+        arguments = (
+            (None, None, "bad driver", 13) if is_op_error else ("bad driver",)
+        )
+        failure = kernel.errors[0](*arguments)
         with mock.patch.object(type(kernel), "run", side_effect=failure):
             layer = layers.LSTM(2)
             with cudnn_fallback_scope("allow"):

@@ -54,10 +54,10 @@ def report_failure(
 ) -> None:
     """Reports the kernel's own failure, which nothing hides."""
     cause = _cause_of(error)
-    failure = [cudnn.failure_blocker(cause)]
-    if outcome.required and not in_symbolic_scope():
-        raise cudnn.required_error(outcome.label, failure) from cause
+    if outcome.required:
+        cudnn.require_success(outcome.label, cause)
     if cudnn_fallback() == "error" and not _is_exempt(decision):
+        failure = [cudnn.failure_blocker(cause)]
         raise _forbidden(outcome.label, failure) from cause
     warn_of_failure(outcome, cause)
 

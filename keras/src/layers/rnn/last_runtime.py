@@ -1,4 +1,5 @@
 import typing
+from collections.abc import Iterable
 from typing import Any
 
 from keras.src.backend.common.recurrent.outcome import Runtime
@@ -25,5 +26,8 @@ def runtime_of(layer: Any) -> Runtime | None:
         return record.runtime
     if not hasattr(layer, "backward_layer"):
         return None
-    both = map(runtime_of, (layer.forward_layer, layer.backward_layer))
-    return min(both, key=_SLOWEST_FIRST.index)
+    return slowest(map(runtime_of, (layer.forward_layer, layer.backward_layer)))
+
+
+def slowest(runtimes: Iterable[Runtime | None]) -> Runtime | None:
+    return min(runtimes, key=_SLOWEST_FIRST.index)

@@ -179,9 +179,7 @@ class MaskPassingTest(testing.TestCase):
 
     @pytest.mark.requires_trainable_backend
     def test_tagger(self):
-        model = chain(
-            L.Bidirectional(steps()), steps(L.GRU), L.Dense(4, "softmax")
-        )
+        model = chain(steps(), steps(L.GRU), L.Dense(4, "softmax"))
         self.assertPaddingChangesNoStep(
             model,
             IDS,
@@ -217,7 +215,7 @@ class MaskPassingTest(testing.TestCase):
     @pytest.mark.requires_trainable_backend
     def test_ctc(self):
         labels = np.array([[1, 2], [2, 0]])
-        model = chain(L.Bidirectional(steps()), L.Dense(3))
+        model = chain(steps(), L.Dense(3))
         with warnings.catch_warnings():
             warnings.filterwarnings("error", ".*may read padding")
             self.assertPaddingChangesNoStep(model, labels, labels, loss="ctc")

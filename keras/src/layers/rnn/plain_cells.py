@@ -19,6 +19,7 @@ from keras.src.backend.common.recurrent.select import select
 from keras.src.backend.common.rnn_call import RNNResult
 from keras.src.layers.rnn import describing
 from keras.src.layers.rnn import dispatch
+from keras.src.layers.rnn.last_runtime import slowest
 from keras.src.layers.rnn.stacked_rnn_cells import StackedRNNCells
 from keras.src.layers.rnn.stock_behavior import StockBehavior
 
@@ -139,7 +140,7 @@ def _run_stages(
     states: list[list[Tensor]],
     mask: Tensor | None,
 ) -> RNNResult | None:
-    layer, finals = stages[0].layer, []
+    layer, finals, runtimes = stages[0].layer, [], []
     outcome = dispatch.outcome_for(layer, stages[:1])
     for stage, decision, own in zip(stages, decisions, states):
         operands = (inputs, own, mask, outcome)
@@ -147,10 +148,12 @@ def _run_stages(
         if (result := dispatch.carry_out(decision, call)) is None:
             return None
         last, inputs, final = result
+        runtimes.append(layer._runtime_record.runtime)
         # A state that nobody reads may be missing.
         finals.append([*final, *own[len(final) :]])
         if stage.go_backwards and mask is not None:
             mask = ops.flip(mask, 1)
+    layer._runtime_record.ran(slowest(runtimes))
     return last, inputs, finals if stages[1:] else finals[0]
 
 

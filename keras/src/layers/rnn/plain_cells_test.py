@@ -46,6 +46,12 @@ class SimulatedPlainCellsTest(GPUTestCase):
         self.skip_without_kernel("GRU")
         self.assertKernelMatchesLoop(layers.SimpleRNN(3, "relu"), X)
 
+    def test_a_stack_reports_its_slowest_cell(self):
+        layer = layers.RNN([layers.LSTMCell(5, "softsign"), layers.LSTMCell(3)])
+        expected = twin_on_loop(layer, X.shape)(X)
+        self.assertAllSame(layer(X), expected)
+        self.assertEqual(layer.last_runtime, "loop")
+
     def test_the_policy_is_for_lstm_and_gru_only(self):
         layer = layers.RNN(layers.LSTMCell(3, "relu"))
         with cudnn_fallback_scope("error"):

@@ -76,6 +76,10 @@ def case_from_seed(seed):
 
 # Drawn field by field, cases would crowd around the simplest one.
 CASES = hypothesis.strategies.integers(0, 2**32).map(case_from_seed)
+# Random draws seldom bring these together.
+HOLES = Case(0, *(values[0] for values in CHOICES.values()))._replace(
+    direction="backward", return_sequences=True, mask="holes", steps=9
+)
 
 
 def make_layer(case, **overrides):
@@ -286,11 +290,13 @@ class SameAnswerPropertyTest(testing.TestCase):
             max_examples=EXAMPLES,
             database=None,
             deadline=None,
-            phases=[hypothesis.Phase.generate],
+            phases=[hypothesis.Phase.explicit, hypothesis.Phase.generate],
             report_multiple_bugs=False,
             suppress_health_check=list(hypothesis.HealthCheck),
         )
         @hypothesis.given(CASES)
+        @hypothesis.example(HOLES)
+        @hypothesis.example(HOLES._replace(training=True, dropout=0.4))
         def check(case):
             hypothesis.note(case)
             on_gpu = gpu and (case.gpu or always)

@@ -11,6 +11,7 @@ from keras.src.backend.common import cudnn
 from keras.src.backend.common.cudnn import Blocker
 from keras.src.backend.common.recurrent import limits
 from keras.src.backend.common.recurrent.masking import Masking
+from keras.src.backend.common.recurrent.outcome import Runtime
 from keras.src.backend.common.recurrent.problem import Spec
 from keras.src.backend.common.recurrent.problem import Tensor
 from keras.src.backend.common.recurrent.select import Implementation
@@ -62,7 +63,8 @@ class JaxMasking(Masking):
 
 
 class Cudnn(Implementation):
-    name, description, runtime = "cudnn", "cuDNN", "cudnn"
+    name, description = "cudnn", "cuDNN"
+    runtime: Runtime = "cudnn"
     errors = (RuntimeError, TypeError, ValueError)
     is_bidirectional = True
 

@@ -42,7 +42,7 @@ class _Plan(NamedTuple):
     lanes: Tensor
     turns: Tensor
     valid_count: Tensor
-    # For each slot, its step. An idle one has some valid step, never padding.
+    # For each slot, its step.
     steps: Tensor
     # For each output, the slot of the latest valid step, or -1 before any.
     slots: Tensor
@@ -52,18 +52,17 @@ def _few_lanes(mask: Tensor) -> int:
     return -(-len(mask) // ROWS_PER_LANE)
 
 
-def _running_sum(counts: Tensor) -> tuple[Tensor, Tensor]:
-    """The total and `cumsum`, which XLA would take much longer to compile."""
-    zeros = jnp.zeros(counts.shape[1:], "int32")
-    return lax.scan(lambda total, x: (total + x,) * 2, zeros, counts)
-
-
-def _make_plan(mask: Tensor, go_backwards: bool) -> _Plan:
-    steps = lax.iota("uint32", mask.size).reshape(mask.shape).T
+def _make_plan(mask: Tensor, go_backwards: bool, idle_step: Any = 0) -> _Plan:
     order = -1 if go_backwards else 1
-    valid, steps = mask.T[::order], steps[::order]
-    lengths, seen = _running_sum(valid)
-    total, ends = _running_sum(lengths)
+    steps = lax.iota("uint32", mask.size).reshape(mask.shape)[:, ::order]
+    valid = mask[:, ::order]
+    # XLA takes four times as long to compile a `cumsum`.
+    total, counts = lax.scan(
+        lambda n, x: (n + x,) * 2, jnp.int32(0), valid.ravel()
+    )
+    counts = counts.reshape(mask.shape)
+    before = counts[:, :1] - valid[:, :1]
+    seen, lengths = counts - before, counts[:, -1:] - before
     longest, few = jnp.maximum(lengths.max(), 1), jnp.int32(_few_lanes(mask))
     turns = jnp.maximum(longest, lax.div(total + few - 1, few))
     # With little padding, the wider products of a lane for each row are faster.
@@ -71,14 +70,14 @@ def _make_plan(mask: Tensor, go_backwards: bool) -> _Plan:
     lanes = jnp.where(is_padded, few, len(mask))
     turns = jnp.where(is_padded, turns, longest)
 
-    lane, start = lax.div(ends - lengths, turns), lax.rem(ends - lengths, turns)
+    lane, start = lax.div(before, turns), lax.rem(before, turns)
     cut = jnp.maximum(start + lengths - turns, 0)
     is_head = seen <= cut
     turn = jnp.where(is_head, seen, start + seen - cut) - 1
     slots = jnp.where(seen > 0, turn * lanes + lane + is_head, -1)
-    idle = jnp.full(mask.size, jnp.where(valid, steps, 0).max())
+    idle = jnp.full(mask.size, idle_step, "uint32")
     steps = _put(idle, jnp.where(valid, slots, mask.size), steps)
-    return _Plan(lanes, jnp.minimum(turns, total), total, steps, slots.T)
+    return _Plan(lanes, jnp.minimum(turns, total), total, steps, slots)
 
 
 def _take(array: Tensor, rows: Tensor) -> Tensor:
@@ -137,7 +136,9 @@ class _Lanes(NamedTuple):
         return [jnp.concatenate(states, 1), outputs][: self.output_count]
 
     def forward(self, operands: Any, fixed: Any, saves: bool) -> list[Tensor]:
-        plan = _make_plan(fixed[0], self.settings.go_backwards)
+        # Padding may be NaN, which a zero gradient would not cancel.
+        idle_step = fixed[0].argmax() if saves else 0
+        plan = _make_plan(fixed[0], self.settings.go_backwards, idle_step)
         run = functools.partial(self._forward, plan, saves)
         if saves:
             return run(operands, fixed)

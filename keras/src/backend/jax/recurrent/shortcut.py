@@ -126,12 +126,11 @@ def _evaluate(*arrays: Tensor, stage: _Stage) -> list[Tensor]:
     return stage.at(Site([devices.platform_of(*arrays)]))(*arrays)
 
 
-def _evaluate_shapes(*avals: Any, stage: _Stage) -> list[Any]:
+def _evaluate_shapes(*avals: Any, stage: _Stage) -> Sequence[Any]:
     if stage.name == "backward":
-        return list(avals[: stage.operand_count])
+        return avals[: stage.operand_count]
     if stage.name == "tangent":
-        results = avals[stage.tree.num_leaves :]
-        return list(results[: stage.shortcut.output_count])
+        return avals[stage.tree.num_leaves :][: stage.shortcut.output_count]
     function = functools.partial(stage.compute, True)
     results = _local(jax.eval_shape(function, *_local(avals)))
     if not devices.in_shard_map():
@@ -174,8 +173,14 @@ def _differentiate(primals: Any, tangents: Any, *, stage: _Stage) -> Any:
     linear = stage._replace(name="tangent").bind(*primals, *results, *tangents)
     if stage.name == "call":
         return results[: len(linear)], linear
-    saved = [_typeof(x).to_tangent_aval() for x in results[len(linear) :]]
-    return results, [*linear, *map(ad.Zero, saved)]
+    return results, [*linear, *map(_zero_tangent, results[len(linear) :])]
+
+
+def _zero_tangent(primal: Tensor) -> Any:
+    aval = _typeof(primal)
+    # JAX 0.4.30 has only the second name.
+    convert = getattr(aval, "to_tangent_aval", None) or aval.at_least_vspace
+    return ad.Zero(convert())
 
 
 def _transpose(cotangents: Any, *arrays: Any, stage: _Stage) -> Any:

@@ -1,13 +1,13 @@
 """`CudnnRNNV3` with any mask, on NVIDIA's GPUs and on others that have it."""
 
-from collections.abc import Sequence
-
 import tensorflow as tf
 
 from keras.src.backend.common import cudnn
 from keras.src.backend.common.cudnn import Blocker
 from keras.src.backend.common.recurrent import limits
 from keras.src.backend.common.recurrent.masking import Masking
+from keras.src.backend.common.recurrent.outcome import Outcome
+from keras.src.backend.common.recurrent.outcome import Runtime
 from keras.src.backend.common.recurrent.problem import Spec
 from keras.src.backend.common.recurrent.problem import Tensor
 from keras.src.backend.common.recurrent.select import Implementation
@@ -15,6 +15,7 @@ from keras.src.backend.common.rnn_call import RNNCall
 from keras.src.backend.common.rnn_call import RNNResult
 from keras.src.backend.tensorflow.recurrent import internals
 from keras.src.backend.tensorflow.recurrent.cudnn_op import CudnnOp
+from keras.src.backend.tensorflow.recurrent.gradients import Passes
 
 
 class _Masking(Masking):
@@ -28,7 +29,8 @@ class _Masking(Masking):
 
 
 class Cudnn(Implementation):
-    name, description, runtime = "cudnn", "cuDNN", "cudnn"
+    name, description = "cudnn", "cuDNN"
+    runtime: Runtime = "cudnn"
     errors = (tf.errors.OpError,)
 
     def unsupported(self, spec: Spec) -> list[Blocker]:
@@ -52,26 +54,18 @@ class Cudnn(Implementation):
         op, lengths = CudnnOp(call), tf.cast(lengths, "int32")
         states = [tf.expand_dims(state, 1) for state in call.states]
         operands = [call.inputs, op.pack(call), *states]
-        if call.dtype == "bfloat16":
-            # The op would cast too, but then lose its reserve.
-            operands = [tf.cast(operand, "float32") for operand in operands]
+        operands = [tf.cast(operand, op.dtype) for operand in operands]
         if internals.is_forward_mode(operands):
             call.outcome.fall_back(limits.TRANSFORMED)
             _refuse_forward_mode_in_graph()
-            results = op.loop(lengths, *operands)
+            results = op.loop(lengths, operands)
         else:
-            results = self._run_op(op, call, lengths, operands)
+            results = self._place(op, call.outcome)(lengths, operands)
         y, *states = (tf.cast(result, call.dtype) for result in results)
         return y, [tf.squeeze(state, 1) for state in states]
 
-    def _run_op(
-        self,
-        op: CudnnOp,
-        call: RNNCall,
-        lengths: Tensor,
-        operands: list[Tensor],
-    ) -> Sequence[Tensor]:
-        return op.differentiable(lengths, op.forward, op.backward)(*operands)
+    def _place(self, op: Passes, outcome: Outcome) -> Passes:
+        return op
 
 
 class OtherGpuKernel(Cudnn):

@@ -1,33 +1,29 @@
 """`CudnnRNNV3`, its weight layout, and a loop that computes the same."""
 
-from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import tensorflow as tf
 
 from keras.src.backend.common.recurrent.problem import Tensor
 from keras.src.backend.common.rnn_call import RNNCall
-from keras.src.backend.tensorflow.recurrent.gradients import Function
-from keras.src.backend.tensorflow.recurrent.gradients import pullback
-from keras.src.backend.tensorflow.recurrent.gradients import with_gradient
+from keras.src.backend.tensorflow.recurrent.gradients import Passes
+from keras.src.backend.tensorflow.recurrent.gradients import Tensors
 from keras.src.backend.tensorflow.recurrent.loop import run_loop
 
 
-class CudnnOp:
-    """The passes over right-padded rows, with states as `(batch, 1, units)`.
+class CudnnOp(Passes):
+    """Right-padded rows: `x, flat weights, *states` give `y, *states`.
 
-    The operands are `x, flat weights, *states`, and the results `y, *states`.
-    `forward` takes `lengths, *operands`, and gives the results and two
-    reserves. `backward` takes those inputs, the results' gradients and those
-    outputs, and gives the operands' gradients.
+    The states are shaped `(batch, 1, units)`.
     """
 
     def __init__(self, call: RNNCall) -> None:
         self.settings: RNNCall = call.settings()
         self.features = call.kernel.shape[0]
         self.units = call.recurrent_kernel.shape[0]
-        self.operand_count = 2 + len(call.states)
+        # The op would cast `bfloat16` too, but then lose its reserve.
+        self.dtype = "float32" if call.dtype == "bfloat16" else call.dtype
+        self.saved_dtypes = (self.dtype, "int8")
         self.mode: str = call.cell_type
         if call.cell_type == "simple":
             is_relu = call.activation.__name__ == "relu"
@@ -52,33 +48,21 @@ class CudnnOp:
         gates = tf.split(flat, len(order))
         return tf.concat([gates[i] for i in order], 0)
 
-    def differentiable(
-        self, lengths: Tensor, forward: Function, backward: Function
-    ) -> Function:
-        """`operands -> results`. Orders above the first come from the loop."""
-
-        def gradient(outputs: list[Tensor], *tensors: Tensor) -> Any:
-            # The next order is traced where only this graph can be read.
-            sizes, *copies = map(tf.identity, (lengths, *tensors))
-            on_loop = pullback(partial(self.loop, sizes), self.operand_count)
-            return with_gradient(
-                lambda *tensors: backward(sizes, *tensors, *outputs),
-                pullback(on_loop, len(copies)),
-            )(*copies)
-
-        return with_gradient(partial(forward, lengths), gradient, saved=2)
-
-    def forward(self, lengths: Tensor, *operands: Tensor) -> Sequence[Tensor]:
+    def forward(self, lengths: Tensor, operands: Tensors) -> Tensors:
         arguments = self._arguments(lengths, *operands)
         y, h, c, *rest = tf.raw_ops.CudnnRNNV3(is_training=True, **arguments)
         return [y, *[h, c][: len(operands) - 2], *rest]
 
-    def backward(self, lengths: Tensor, *tensors: Tensor) -> Sequence[Tensor]:
-        count = self.operand_count
-        dy, *d_states = tensors[count : 2 * count - 1]
-        y, *states, reserve, host_reserved = tensors[2 * count - 1 :]
+    def backward(
+        self,
+        lengths: Tensor,
+        operands: Tensors,
+        seeds: Tensors,
+        outputs: Tensors,
+    ) -> Tensors:
+        (dy, *d_states), (y, *states, reserve, host_reserved) = seeds, outputs
         dx, dh, dc, dw = tf.raw_ops.CudnnRNNBackpropV3(
-            **self._arguments(lengths, *tensors[:count]),
+            **self._arguments(lengths, *operands),
             output=y,
             output_h=states[0],
             output_c=_carry(states),
@@ -89,7 +73,7 @@ class CudnnOp:
             reserve_space=tf.raw_ops.DeepCopy(x=reserve),
             host_reserved=host_reserved,
         )
-        return [dx, dw, dh, dc][:count]
+        return [dx, dw, dh, dc][: len(operands)]
 
     def _arguments(
         self, lengths: Tensor, x: Tensor, weights: Tensor, *states: Tensor
@@ -104,10 +88,8 @@ class CudnnOp:
             "time_major": False,
         }
 
-    def loop(
-        self, lengths: Tensor, x: Tensor, weights: Tensor, *states: Tensor
-    ) -> Sequence[Tensor]:
-        """The results, in ops that run on any device."""
+    def loop(self, lengths: Tensor, operands: Tensors) -> Tensors:
+        x, weights, *states = operands
         rows = [self.features, self.units, 1, 1]
         width = weights.shape[0] // sum(rows)
         kernel, recurrent_kernel, *biases = (
@@ -125,5 +107,5 @@ class CudnnOp:
         return [y, *(state[:, None] for state in final)]
 
 
-def _carry(states: Sequence[Tensor]) -> Tensor:
+def _carry(states: Tensors) -> Tensor:
     return states[1] if states[1:] else tf.zeros((), states[0].dtype)

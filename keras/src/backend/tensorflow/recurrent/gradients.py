@@ -1,5 +1,7 @@
+import weakref
 from collections.abc import Callable
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import tensorflow as tf
@@ -7,54 +9,113 @@ import tensorflow as tf
 from keras.src.backend.common.recurrent.problem import Tensor
 from keras.src.backend.tensorflow.recurrent import internals
 
-Function = Callable[..., Sequence[Tensor]]
+Tensors = Sequence[Tensor]
+Function = Callable[..., Tensors]
 
 
-def pullback(function: Function, count: int) -> Function:
-    """Returns `(*inputs, *output gradients) -> input gradients`.
+class Passes:
+    """A forward and a backward pass, and a loop that gives the same results.
 
-    `function` takes `count` inputs, and is run again.
+    The `key`, a mask or lengths, has no gradient.
     """
 
-    def run(*tensors: Tensor) -> Sequence[Tensor]:
-        # Copies, so that a tensor which is passed twice gets two gradients.
-        inputs = [tf.identity(tensor) for tensor in tensors[:count]]
-        seeds = list(tensors[count:])
-        if tf.executing_eagerly():
-            with tf.GradientTape(watch_accessed_variables=False) as tape:
-                tape.watch(inputs)
-                outputs = list(function(*inputs))
-            gradients = tape.gradient(outputs, inputs, seeds)
-        else:
-            # A tape would record nothing while forward mode derives a graph.
-            outputs = list(function(*inputs))
-            gradients = tf.gradients(
-                outputs, inputs, seeds, unconnected_gradients="zero"
+    # Of what `forward` saves for `backward`. The first is never empty.
+    saved_dtypes: Sequence[str] = ()
+
+    def loop(self, key: Tensor, operands: Tensors) -> Tensors:
+        raise NotImplementedError
+
+    def forward(self, key: Tensor, operands: Tensors) -> Tensors:
+        """The results, and then what it saves."""
+        raise NotImplementedError
+
+    def backward(
+        self, key: Tensor, operands: Tensors, seeds: Tensors, outputs: Tensors
+    ) -> Tensors:
+        """The operands' gradients. `outputs` are what `forward` gave."""
+        raise NotImplementedError
+
+    def __call__(self, key: Tensor, operands: Tensors) -> Tensors:
+        """The results. Gradients above the first order come from the loop."""
+        count = len(operands)
+
+        def gradient(inputs: Tensors, seeds: Tensors, outputs: Tensors) -> Any:
+            # The next order is traced where only this graph can be read.
+            copy, *both = tf.nest.map_structure(
+                lambda x: x if x is None else tf.identity(x),
+                [key, *inputs, *seeds],
             )
-        return [tf.convert_to_tensor(gradient) for gradient in gradients]
 
-    return run
+            def on_loop(both: Tensors) -> Tensors:
+                loop = partial(self.loop, copy)
+                return pullback(loop, both[:count], both[count:])
+
+            return _with_gradient(
+                lambda x: self.backward(copy, x[:count], x[count:], outputs),
+                lambda both, seeds, _: pullback(on_loop, both, seeds),
+                both,
+            )
+
+        forward, saved = partial(self.forward, key), len(self.saved_dtypes)
+        return _with_gradient(forward, gradient, operands, saved)
 
 
-def with_gradient(
-    function: Function, gradient: Function, saved: int = 0
-) -> Function:
-    """Runs `function` unseen by any tape, and keeps its last `saved` outputs.
+def trace(function: Function, *arguments: Any, **options: Any) -> Any:
+    """Calling a new `tf.function` itself would count as excessive retracing."""
+    return tf.function(
+        lambda *arguments: function(*arguments), autograph=False, **options
+    ).get_concrete_function(*arguments)
 
-    `gradient` takes the inputs and the other outputs' gradients. If any are
-    kept, all the outputs come before those, as a list.
-    """
 
+def pullback(function: Function, inputs: Tensors, seeds: Tensors) -> Tensors:
+    """Runs `function(inputs)`, and gives the inputs' gradients."""
+    # Copies, so that a tensor which is passed twice gets two gradients.
+    inputs, seeds = [tf.identity(x) for x in inputs], list(seeds)
+    if tf.executing_eagerly():
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(inputs)
+            outputs = list(function(inputs))
+        found = tape.gradient(outputs, inputs, seeds)
+    else:
+        # A tape would record nothing while forward mode derives a graph.
+        outputs = list(function(inputs))
+        found = tf.gradients(
+            outputs,
+            inputs,
+            seeds,
+            stop_gradients=inputs,
+            unconnected_gradients="zero",
+        )
+    return [tf.convert_to_tensor(gradient) for gradient in found]
+
+
+def _with_gradient(
+    function: Function, gradient: Function, inputs: Tensors, saved: int = 0
+) -> Tensors:
     @tf.custom_gradient
     def run(*inputs: Tensor) -> Any:
         # A tape that saw a function's call would differentiate that instead.
         with internals.stop_recording():
-            outputs = [tf.stop_gradient(x) for x in function(*inputs)]
+            outputs = [tf.stop_gradient(x) for x in function(inputs)]
 
-        def backward(*seeds: Tensor) -> Sequence[Tensor]:
-            kept = [outputs] if saved else []
-            return gradient(*kept, *inputs, *map(tf.convert_to_tensor, seeds))
+        def backward(*seeds: Tensor) -> Tensors:
+            dense = [tf.convert_to_tensor(seed) for seed in seeds]
+            return gradient(inputs, dense, outputs)
 
-        return outputs[: len(outputs) - saved], backward
+        return outputs[: len(outputs) - saved], _owned_by_graph(backward)
 
-    return run
+    return run(*inputs)
+
+
+def _owned_by_graph(function: Function) -> Function:
+    """TensorFlow keeps a traced gradient for good, and with it the model."""
+    if not tf.inside_function():
+        return function
+    graph, proxy = tf.compat.v1.get_default_graph(), weakref.proxy(function)
+    while graph.building_function:
+        graph._keras_gradients = [
+            *getattr(graph, "_keras_gradients", ()),
+            function,
+        ]
+        graph = graph.outer_graph
+    return lambda *seeds: proxy(*seeds)

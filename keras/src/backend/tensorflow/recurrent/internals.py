@@ -23,6 +23,8 @@ def _find(module: str, name: str) -> Any:
         return None
 
 
+is_deterministic = _find("framework.config", "is_op_determinism_enabled")
+could_possibly_record = _find("eager.record", "could_possibly_record")
 eager_context = _find("eager.context", "context")
 in_save_context = _find("saved_model.save_context", "in_save_context")
 is_xla_graph = _find("ops.control_flow_util", "GraphOrParentsInXlaContext")

@@ -1,5 +1,7 @@
+import gc
 import importlib.util
 import os
+import weakref
 from unittest import mock
 
 import numpy as np
@@ -214,15 +216,20 @@ class SimulatedPlacementTest(GPUTestCase):
         self.assertEqual(layer.last_runtime, "cudnn_or_loop")
 
     def test_backward_pass_after_a_forward_pass_on_the_loop(self):
-        self.enterContext(
-            mock.patch.object(
-                placement.CudnnOp, "forward", placement._loop_forward
-            )
-        )
-        layer, twin = pair()
-        x = ops.array(X)
-        self.assertAllSame(gradient(graph(layer), x), gradient(twin, x))
-        self.assertEqual((self.kernel.forward, self.kernel.backward), (0, 0))
+        pairs = placement.OnlyOn
+        patch = mock.patch.object(pairs, "forward", pairs._loop_forward)
+        (layer, twin), x = pair(), ops.array(X)
+        with patch:
+            self.assertAllSame(gradient(graph(layer), x), gradient(twin, x))
+        self.assertEqual((self.kernel.forward, self.kernel.backward), (1, 1))
+
+    def test_a_trace_does_not_outlive_its_function(self):
+        layer, x = pair()[0], ops.array(X)
+        function = graph(lambda x: gradient(layer, x))
+        traced = weakref.ref(function.get_concrete_function(x).graph)
+        del function
+        gc.collect()
+        self.assertIsNone(traced())
 
     def test_dropout_and_state_advance_once_per_step(self):
         trained = []

@@ -7,11 +7,22 @@ from keras.src.backend.common.recurrent.problem import Tensor
 from keras.src.backend.common.recurrent.select import Table
 from keras.src.backend.tensorflow.recurrent import internals
 from keras.src.backend.tensorflow.recurrent.cudnn import OtherGpuKernel
+from keras.src.backend.tensorflow.recurrent.graph_loop import GraphLoop
+from keras.src.backend.tensorflow.recurrent.graph_loop import XlaLoop
+from keras.src.backend.tensorflow.recurrent.packed_loop import PackedLoop
 from keras.src.backend.tensorflow.recurrent.placement import CudnnByDevice
+from keras.src.backend.tensorflow.recurrent.tuner import TensorFlowTuner
 
 
 class TensorFlowTable(Table):
-    implementations = (CudnnByDevice(), OtherGpuKernel())
+    implementations = (
+        CudnnByDevice(),
+        OtherGpuKernel(),
+        XlaLoop(),
+        PackedLoop(),
+        GraphLoop(),
+    )
+    tuner = TensorFlowTuner()
 
     def describe(self, inputs: Tensor | None, mask: Tensor | None) -> Context:
         has_gpu, export = backend.rnn._is_gpu_available(), get_export_format()
@@ -26,4 +37,10 @@ class TensorFlowTable(Table):
                 export = export or "tf_saved_model"
         device = scope and tf.DeviceSpec.from_string(scope).device_type
         device = device.lower() if device else None if has_gpu else "cpu"
-        return Context(device, has_gpu, xla=xla, export=export)
+        return Context(
+            device,
+            has_gpu,
+            xla=xla,
+            export=export,
+            may_need_gradients=internals.could_possibly_record(),
+        )

@@ -17,6 +17,7 @@ _OFF_CPU = cudnn.input_blocker(
 # After this many, it only gets shapes from a short list.
 _MAX_EXACT_SHAPES = 16
 _exact_shapes: set[tuple[int, int]] = set()
+_MAX_ELEMENTS = 2**21
 
 
 def weight_count(spec: Spec) -> int:
@@ -76,8 +77,8 @@ class CpuKernel(native.Native):
         if spec.cell_type != "lstm" or spec.dtype == "float64":
             return spec.steps * 12_000 >= 30_000 + 0.4 * weights
         saved = 25_000 + weights * (0.04 + 0.008 * spec.batch)
-        saved *= 3 if spec.context.may_need_gradients else 1
-        return spec.steps * saved >= 60_000 + 2.7 * weights
+        passes = 3 if spec.context.may_need_gradients else 1
+        return passes * (spec.steps * saved - 60_000) >= 2.7 * weights
 
     def for_many_runs(self, call: RNNCall) -> RNNCall:
         if call.cell_type != "lstm":
@@ -94,13 +95,24 @@ class CpuKernel(native.Native):
                 call, [steps], states, native.weights_of(call)
             )
         weights, (count, rows, _) = lstm_weights(call), steps.shape
-        if _is_affordable(count, rows):
+        sizes, spare = [count], 0
+        if not _is_affordable(count, rows):
+            sizes = [
+                1 << i for i in range(count.bit_length()) if count >> i & 1
+            ]
+            spare = round_up(rows) - rows
+            pad = torch.nn.functional.pad
+            steps, *states = (
+                pad(x, (0, 0, 0, spare)) for x in (steps, *states)
+            )
+        # The backward pass needs scratch memory for one call at a time.
+        while max(sizes) * states[0].numel() > _MAX_ELEMENTS and max(sizes) > 1:
+            sizes = [
+                n for size in sizes for n in (size // 2, size - size // 2) if n
+            ]
+        if len(sizes) == 1 and not spare:
             return native.call_op(call, [steps], states, weights)
 
-        padding = (0, 0, 0, round_up(rows) - rows)
-        pad = torch.nn.functional.pad
-        steps, *states = (pad(x, padding) for x in (steps, *states))
-        sizes = [1 << i for i in range(count.bit_length()) if count >> i & 1]
         outputs = []
         for piece in steps.split(sizes):
             output, *states = native.call_op(call, [piece], states, weights)

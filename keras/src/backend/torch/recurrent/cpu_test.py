@@ -65,6 +65,13 @@ class CpuKernelTest(testing.TestCase):
         spy.assert_not_called()
         self.assertEqual(layer.last_runtime, "loop")
 
+    def test_long_training_takes_several_calls(self):
+        self.enterContext(mock.patch.object(cpu, "_MAX_ELEMENTS", 2 * 3 * 3))
+        layer = layers.LSTM(3, return_sequences=True)
+        expected, spy = twin_on_loop(layer, X.shape)(X), self.spy("lstm")
+        self.assertAllClose(layer(X), expected, atol=1e-5)
+        self.assertEqual(spy.call_count, 2)
+
     def test_onednn_sees_few_shapes(self):
         self.enterContext(mock.patch.object(cpu, "_MAX_EXACT_SHAPES", 0))
         layer, spy = layers.LSTM(3, return_state=True), self.spy("lstm")

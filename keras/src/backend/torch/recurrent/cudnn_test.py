@@ -54,7 +54,7 @@ def exported(layer, x):
         def forward(self, x):
             return layer(x)
 
-    return torch.export.export(Module(), (x,)).module()(x)
+    return torch.export.export(Module(), (x,), strict=False).module()(x)
 
 
 TRANSFORMS = {

@@ -1,0 +1,53 @@
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from keras.src import backend
+from keras.src.backend.common.recurrent.problem import Tensor
+from keras.src.backend.common.recurrent.tuner import Run
+from keras.src.backend.common.recurrent.tuner import Tuner
+from keras.src.backend.common.rnn_call import RNNCall
+from keras.src.backend.tensorflow.recurrent import internals
+from keras.src.backend.tensorflow.recurrent.gradients import Tensors
+from keras.src.backend.tensorflow.recurrent.gradients import trace
+
+
+class TensorFlowTuner(Tuner):
+    errors = (*Tuner.errors, tf.errors.OpError)
+
+    def may_tune(self, call: RNNCall) -> bool:
+        if internals.BLOCKERS or internals.is_deterministic():
+            return False
+        operands = call.with_tensors().with_bias().operands()
+        tensors = [tf.convert_to_tensor(x) for x in operands]
+        return not internals.is_forward_mode(tensors)
+
+    def device(self, inputs: Tensor) -> str:
+        device = backend.rnn.table.describe(inputs, None).device
+        has_gpu = tf.config.list_logical_devices("GPU")
+        return f"{(device or ('gpu' if has_gpu else 'cpu')).upper()}:0"
+
+    def prepare(
+        self, run: Run, call: RNNCall, training: bool
+    ) -> Callable[[], Any]:
+        def graph(mask: Tensor, operands: Tensors) -> Tensors:
+            with tf.GradientTape(watch_accessed_variables=False) as tape:
+                tape.watch(operands if training else [])
+                last, outputs, states = run(call.with_operands(mask, operands))
+            results = [outputs if call.return_sequences else last, *states]
+            if training:
+                gradients = tape.gradient(results, operands, results)
+                results += map(tf.convert_to_tensor, gradients)
+            return results
+
+        arguments = (call.mask, call.operands())
+        concrete = trace(graph, *arguments)
+
+        def run_to_end() -> Tensors:
+            results = concrete(*arguments)
+            # Reading the last result waits for the device.
+            results[-1].numpy()
+            return results
+
+        return run_to_end
