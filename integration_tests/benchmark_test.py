@@ -188,7 +188,8 @@ def test_the_resident_peak_counts_what_a_call_frees_again():
 def test_a_quick_run(tmp_path):
     output = python(
         *"-m benchmarks --quick --backends torch".split(),
-        *"--sections speed memory sweep footprint padding deciding --output".split(),
+        *"--sections speed memory sweep footprint padding deciding".split(),
+        "--output",
         tmp_path,
         cwd=ROOT,
         env={"PYTHONPATH": os.getenv("PYTHONPATH", "")},
