@@ -20,6 +20,8 @@ class PluginBackendTest(testing.TestCase):
         module = types.SimpleNamespace(
             rnn=backend.rnn.rnn,
             cudnn_ok=lambda *_, **__: has_cudnn,
+            # Asked only because the backend is still named "tensorflow".
+            _is_gpu_available=lambda: False,
             **functions,
         )
         self.enterContext(mock.patch.object(backend, "rnn", module))

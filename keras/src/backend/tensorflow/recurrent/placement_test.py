@@ -216,10 +216,12 @@ class SimulatedPlacementTest(GPUTestCase):
         self.assertEqual(layer.last_runtime, "cudnn_or_loop")
 
     def test_backward_pass_after_a_forward_pass_on_the_loop(self):
-        pairs = placement.OnlyOn
-        patch = mock.patch.object(pairs, "forward", pairs._loop_forward)
+        def on_loop(pairs, *tensors):
+            pairs.kernel = placement.trace(pairs.passes.forward, *tensors)
+            return pairs._loop_forward(*tensors)
+
         (layer, twin), x = pair(), ops.array(X)
-        with patch:
+        with mock.patch.object(placement.OnlyOn, "forward", on_loop):
             self.assertAllSame(gradient(graph(layer), x), gradient(twin, x))
         self.assertEqual((self.kernel.forward, self.kernel.backward), (1, 1))
 

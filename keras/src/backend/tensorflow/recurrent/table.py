@@ -6,6 +6,7 @@ from keras.src.backend.common.recurrent.problem import Context
 from keras.src.backend.common.recurrent.problem import Tensor
 from keras.src.backend.common.recurrent.select import Table
 from keras.src.backend.tensorflow.recurrent import internals
+from keras.src.backend.tensorflow.recurrent import placement
 from keras.src.backend.tensorflow.recurrent.cudnn import OtherGpuKernel
 from keras.src.backend.tensorflow.recurrent.graph_loop import GraphLoop
 from keras.src.backend.tensorflow.recurrent.graph_loop import XlaLoop
@@ -36,6 +37,8 @@ class TensorFlowTable(Table):
             if internals.in_save_context():
                 export = export or "tf_saved_model"
         device = scope and tf.DeviceSpec.from_string(scope).device_type
+        if has_gpu and device == placement.KERNEL_DEVICE:
+            device = "gpu"
         device = device.lower() if device else None if has_gpu else "cpu"
         return Context(
             device,
