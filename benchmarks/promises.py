@@ -14,8 +14,8 @@ from benchmarks.results import Row
 
 _VARIANTS: list[dict[str, Any]] = [
     {},
-    {"mask": "right"},
     {"dtype": "mixed_float16"},
+    {"mask": "right"},
     {"state": "stateful"},
     {"mask": "masked", "returns": "last"},
     {"dtype": "mixed_bfloat16", "mask": "left"},
@@ -43,8 +43,9 @@ def sweep_cases(bench: Bench) -> Iterator[Case]:
         for offset in range(count if bench.takes_all else taken):
             case = plain._replace(**_VARIANTS[(index * taken + offset) % count])
             is_cheap = case.shape.work < _HALF_PRECISION_WORK
-            if bench.takes_all or is_cheap or case.dtype == "float32":
-                yield case
+            if not (bench.takes_all or is_cheap):
+                case = case._replace(dtype="float32")
+            yield case
 
 
 def sweep(bench: Bench) -> Iterator[Row]:

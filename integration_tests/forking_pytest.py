@@ -52,8 +52,11 @@ def run(arguments):
 
 
 if __name__ == "__main__":
+    # TensorFlow imports Keras if it can, which would fix the files too early.
+    sys.modules["keras"] = None
     for module in FRAMEWORK.get(BACKEND, []) + SHARED:
         importlib.import_module(module)
+    del sys.modules["keras"]
     for line in sys.stdin:
         if not (child := os.fork()):
             sys.exit(run(line.split()))
