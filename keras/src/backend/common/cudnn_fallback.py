@@ -27,11 +27,13 @@ _policy = _standardize(
 # The open scopes as `[thread, policy]`, oldest first. Replaced, never changed.
 _scopes: tuple[list[Any], ...] = ()
 _lock = threading.Lock()
+# `torch.compile` can read this, and cannot call `threading.get_ident`.
+_thread = threading.local()
 
 
 def _innermost_scope() -> list[Any]:
     """This thread's own, or else the one that any thread opened last."""
-    scopes, thread = _scopes, threading.get_ident()
+    scopes, thread = _scopes, getattr(_thread, "ident", None)
     own = [scope for scope in scopes if scope[0] == thread]
     return (own or scopes or [[None, _policy]])[-1]
 
@@ -88,7 +90,8 @@ def cudnn_fallback_scope(policy: str) -> Iterator[None]:
     ...     y = keras.layers.LSTM(4, activation="relu")(np.ones((1, 2, 3)))
     """
     global _scopes
-    scope = [threading.get_ident(), _standardize(policy, "policy")]
+    _thread.ident = threading.get_ident()
+    scope = [_thread.ident, _standardize(policy, "policy")]
     with _lock:
         _scopes += (scope,)
     try:
