@@ -14,9 +14,9 @@ from benchmarks.results import Row
 
 _VARIANTS: list[dict[str, Any]] = [
     {},
-    {"dtype": "mixed_float16"},
-    {"mask": "right"},
     {"state": "stateful"},
+    {"mask": "right"},
+    {"dtype": "mixed_float16"},
     {"mask": "masked", "returns": "last"},
     {"dtype": "mixed_bfloat16", "mask": "left"},
     {"returns": "last"},

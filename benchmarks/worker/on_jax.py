@@ -8,7 +8,8 @@ import jax
 from benchmarks.cases import Case
 
 VERSION = jax.__version__
-ERRORS = (jax.errors.JaxRuntimeError,)
+# Stock's stateful GRU in half precision gives `scan` a `TypeError`.
+ERRORS = (jax.errors.JaxRuntimeError, TypeError)
 wait = jax.block_until_ready
 
 
