@@ -76,6 +76,9 @@ class CpuKernel(native.Native):
         # Nanoseconds, measured on one x86 machine. Only their ratio matters.
         if spec.cell_type != "lstm" or spec.dtype == "float64":
             return spec.steps * 12_000 >= 30_000 + 0.4 * weights
+        # Without AVX-512, many rows do not make up for few steps.
+        if spec.steps < 8 and weights >= 2**16:
+            return False
         saved = 25_000 + weights * (0.04 + 0.008 * spec.batch)
         passes = 3 if spec.context.may_need_gradients else 1
         return passes * (spec.steps * saved - 60_000) >= 2.7 * weights

@@ -65,6 +65,13 @@ class CpuKernelTest(testing.TestCase):
         spy.assert_not_called()
         self.assertEqual(layer.last_runtime, "loop")
 
+    @parameterized.parameters((2, 0), (7, 0), (8, 1))
+    def test_many_rows_still_need_enough_steps(self, steps, calls):
+        layer = layers.LSTM(256, recurrent_initializer="zeros")
+        spy = self.spy("lstm")
+        layer(np.ones((64, steps, 128), "float32"), training=True)
+        self.assertEqual(spy.call_count, calls)
+
     def test_long_training_takes_several_calls(self):
         self.enterContext(mock.patch.object(cpu, "_MAX_ELEMENTS", 2 * 3 * 3))
         layer = layers.LSTM(3, return_sequences=True)
