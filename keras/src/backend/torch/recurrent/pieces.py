@@ -19,7 +19,7 @@ def needs_gradients(call: RNNCall) -> bool:
 def piece_elements(call: RNNCall) -> int:
     """A call that returns its sequence holds that much anyway."""
     if not call.return_sequences:
-        return PIECE_ELEMENTS
+        return PIECE_ELEMENTS * 3 // 4
     returned = call.inputs.shape[1] * call.states[0].numel()
     return 2 * PIECE_ELEMENTS + returned // 8
 
