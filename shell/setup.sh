@@ -41,13 +41,13 @@ set_up() (
     local stamp=$venv/.installed-$1 pins
     pins=$(cat requirements*.txt)
     if [[ ! -f $stamp || $(<"$stamp") != "$pins" ]]; then
-        echo "Installing $1 into .venv ..." >&2
+        echo "Installing $1 into ${venv#"$root"/} ..." >&2
         quietly "$python" -m pip install --requirement "$1"
         echo "$pins" >"$stamp"
     fi
 
     if ! "$python" -m tools.installed 2>/dev/null; then
-        echo "Installing the patched Keras into .venv ..." >&2
+        echo "Installing the patched Keras into ${venv#"$root"/} ..." >&2
         quietly "$python" pip_build.py --install
     fi
 )
