@@ -36,6 +36,9 @@ check() (
             words="not Simulated"
             packages+=("numpy<2" "jax<0.4.15")
             ;;
+        # Its converter aborts on any Keras 3 model, and tf.custom_gradient
+        # keeps every graph alive.
+        tensorflow==2.16.*) words="not (tflite or outlive)" ;;
         # Its compiler cannot trace even a stock layer as one graph.
         torch==2.5.*) words="not compiled_graph" ;;
     esac
@@ -43,7 +46,10 @@ check() (
     create_venv
     quietly "$python" -m pip install "$(grep ^uv== requirements.txt)"
     wheel=$("$python" pip_build.py) || exit
-    quietly "$python" -m uv pip install "$wheel" "${packages[@]}"
+    # An old TensorFlow asks for Keras 2.
+    echo "keras @ file://${wheel// /%20}" >"$venv/override.txt"
+    quietly "$python" -m uv pip install --override "$venv/override.txt" \
+        "$wheel" "${packages[@]}"
     KERAS_BACKEND=$backend "$python" -m pytest -q -m "not gpu" -k "$words" \
         "${tests[@]}"
 )
