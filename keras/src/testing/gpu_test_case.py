@@ -51,9 +51,14 @@ def real_gpu() -> Iterator[KernelLog]:
 
 def to_numpy(structure: Any) -> list[Any]:
     """Flattens tensors to `float64` arrays, and so waits for them."""
+    # A variable does not convert itself under NumPy 1.
+    tensors = [
+        x.value if isinstance(x, backend.Variable) else x
+        for x in tree.flatten(structure)
+    ]
     return [
         np.asarray(backend.ops.convert_to_numpy(tensor)).astype("float64")
-        for tensor in tree.flatten(structure)
+        for tensor in tensors
     ]
 
 
