@@ -233,8 +233,12 @@ class SimulatedPolicyTest(GPUTestCase):
 
         layer, x, graphs = layers.LSTM(2), ops.ones(X.shape), []
         layer(x)
+        # torch 2.11 cannot trace `__call__` or `get_initial_state` whole.
+        states = layer.get_initial_state(len(x))
         compiled = torch.compile(
-            layer, fullgraph=True, backend=lambda g, _: graphs.append(g) or g
+            lambda x: layer.call(x, states),
+            fullgraph=True,
+            backend=lambda g, _: graphs.append(g) or g,
         )
         (message,) = cudnn_warnings(lambda: [compiled(x), compiled(x)])
         self.assertIn("compiling", message)

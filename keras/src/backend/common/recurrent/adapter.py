@@ -18,13 +18,17 @@ from keras.src.backend.common.recurrent.select import Table
 from keras.src.backend.common.rnn_call import RNNCall
 from keras.src.backend.common.rnn_call import RNNResult
 
+_HOOKS = tuple(name for name in vars(CudnnKernel) if not name.startswith("_"))
+
 
 def get_table(inputs: Tensor = None, mask: Tensor = None) -> Table:
     """The backend's own table, unless it has none or a kernel overrides it."""
     table = getattr(backend.rnn, "table", None)
     kernel = getattr(backend.rnn, "cudnn_kernel", None)
-    if table and type(kernel) is CudnnKernel and len(kernel.__dict__) == 1:
-        return table
+    if table and type(kernel) is CudnnKernel:
+        # torch 2.11's compiler can ask a `__dict__` for a key, and no more.
+        if not any([name in kernel.__dict__ for name in _HOOKS]):
+            return table
     return _Adapter(kernel or CudnnKernel(backend.rnn), table, inputs, mask)
 
 

@@ -1,5 +1,6 @@
 """Where an implementation says what ran, which a graph may only know later."""
 
+import warnings
 from typing import Any
 from typing import Literal
 from typing import NamedTuple
@@ -26,6 +27,11 @@ class RuntimeRecord:
     def ran(self, runtime: Runtime) -> None:
         if not in_symbolic_scope():
             self.runtime = runtime
+
+    def warn_once(self, message: str) -> None:
+        if not self.has_warned:
+            self.has_warned = True
+            warnings.warn(message, stacklevel=2)
 
 
 class Outcome(NamedTuple):

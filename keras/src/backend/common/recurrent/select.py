@@ -1,6 +1,5 @@
 """Picks the first implementation in a backend's table that takes a call."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 from typing import NamedTuple
@@ -64,9 +63,7 @@ class Table:
         return Context(None, has_gpu=False, export=get_export_format())
 
     def warn_once(self, record: RuntimeRecord, message: str) -> None:
-        if not record.has_warned:
-            record.has_warned = True
-            warnings.warn(message, stacklevel=2)
+        record.warn_once(message)
 
     def observer_of(self, cell: Any, is_always_called: bool) -> str | None:
         """What in the framework would notice if `cell` were not called."""

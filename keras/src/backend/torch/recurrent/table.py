@@ -25,6 +25,10 @@ from keras.src.backend.torch.recurrent.tuner import TorchTuner
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 
+# If traced, the warning would break the graph and its flag recompile it. The
+# record is `self`, because torch 2.11 takes no object as another argument.
+torch.compiler.assume_constant_result(RuntimeRecord.warn_once)
+
 
 def _is_transformed() -> bool:
     return (
@@ -32,6 +36,12 @@ def _is_transformed() -> bool:
         or torch.autograd.forward_ad._current_level >= 0
         or core._get_dtensor_promotion_mode() is not None
     )
+
+
+# If traced, it would be true under any `torch.compile` in torch 2.11.
+@torch.compiler.assume_constant_result
+def _is_exporting() -> bool:
+    return getattr(torch.compiler, "is_exporting", bool)()
 
 
 def _is_counting_flops() -> bool:
@@ -65,7 +75,7 @@ class TorchTable(Table):
         if torch.jit.is_tracing():
             return Context(device, has_gpu, True, export=export or "trace")
         if torch.compiler.is_compiling():
-            if getattr(torch.compiler, "is_exporting", bool)():
+            if _is_exporting():
                 export = export or "torch"
             return Context(device, has_gpu, True, export=export)
 
@@ -88,11 +98,6 @@ class TorchTable(Table):
             may_need_gradients=torch.is_grad_enabled(),
             valid_share=share,
         )
-
-    # If traced, the warning would break the graph and its flag recompile it.
-    @torch.compiler.assume_constant_result
-    def warn_once(self, record: RuntimeRecord, message: str) -> None:
-        super().warn_once(record, message)
 
     def observer_of(self, cell: Any, is_always_called: bool) -> str | None:
         if is_always_called and (
