@@ -9,7 +9,7 @@ unset PYTHONPATH
 
 # Each framework begins with the oldest on which stock Keras runs an LSTM.
 (($#)) || set -- jax=={0.4.30,0.5.3,0.7.2} tensorflow=={2.12.0,2.16.1} \
-    torch==2.5.0
+    torch=={2.5.0,2.11.0}
 for pin in "$@"; do
     [[ $pin =~ ^(jax|tensorflow|torch)==[0-9.]+$ ]] ||
         fail "'$pin' is not jax, tensorflow or torch with ==VERSION."
@@ -39,8 +39,12 @@ check() (
         # Its converter aborts on any Keras 3 model, and tf.custom_gradient
         # keeps every graph alive.
         tensorflow==2.16.*) words="not (tflite or outlive)" ;;
-        # Its compiler cannot trace even a stock layer as one graph.
+        # Their compilers cannot trace even a stock layer as one graph.
         torch==2.5.*) words="not compiled_graph" ;;
+        torch==2.11.*)
+            tests+=("$layers/dispatch_gpu_test.py")
+            words="not compiled_graph"
+            ;;
     esac
     rm -rf "$venv"
     create_venv
