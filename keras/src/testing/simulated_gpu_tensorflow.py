@@ -8,6 +8,7 @@ from unittest import mock
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.ops import script_ops
 
 from keras.src.backend.tensorflow import rnn
 from keras.src.backend.tensorflow.recurrent import placement
@@ -30,6 +31,7 @@ def pretend(stack: ExitStack, rocm: bool = False) -> None:
 
 def simulate(stack: ExitStack, kernel: SimulatedCudnn, rocm: bool) -> None:
     pretend(stack, rocm)
+    _keep_callbacks(stack)
     # Grappler then picks the kernel on the CPU, as it would on a GPU.
     stack.enter_context(mock.patch.object(placement, "KERNEL_DEVICE", "CPU"))
     _replace(stack, "CudnnRNNV3", partial(_forward, kernel))
@@ -46,6 +48,7 @@ def observe(stack: ExitStack, log: KernelLog) -> None:
     def backward(shape: Any) -> None:
         log.backward += 1
 
+    _keep_callbacks(stack)
     for name, count in (
         ("CudnnRNNV3", forward),
         ("CudnnRNNBackpropV3", backward),
@@ -57,6 +60,14 @@ def observe(stack: ExitStack, log: KernelLog) -> None:
     was_allowed = tf.config.experimental.tensor_float_32_execution_enabled()
     stack.callback(allow_tf32, was_allowed)
     allow_tf32(False)
+
+
+def _keep_callbacks(stack: ExitStack) -> None:
+    """A callback dies with its graph, though a SavedModel still names it."""
+    registry = script_ops._py_funcs
+    # The mock holds every argument that it gets.
+    spy = mock.patch.object(registry, "insert", wraps=registry.insert)
+    stack.enter_context(spy)
 
 
 def _replace(stack: ExitStack, name: str, op: Callable[..., Any]) -> None:

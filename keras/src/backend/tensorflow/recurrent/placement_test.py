@@ -253,6 +253,7 @@ class SimulatedPlacementTest(GPUTestCase):
         model = models.Sequential([layers.Input((None, 2)), layer])
         path = os.path.join(self.get_temp_dir(), "model")
         model.export(path, verbose=False)
+        gc.collect()  # The loaded model must not need the exported graphs.
         loaded = tf.saved_model.load(path)
         self.assertAllSame(loaded.serve(X), twin(X))
         x = ops.array(X)
