@@ -203,7 +203,8 @@ def run_jax(case, layer, x, states, mask):
     weights = [v.value for v in layer.trainable_variables]
     others = [v.value for v in layer.non_trainable_variables]
     run = jax.jit(jax.grad(loss, argnums=(0, 1, 2), has_aux=True))
-    with jax.disable_jit(not case.compiled):
+    # Op by op, a long sequence takes longer to run than to compile.
+    with jax.disable_jit(not case.compiled and case.steps < 9):
         gradients, (outputs, others) = run(x, states, weights, others)
     for variable, value in zip(layer.non_trainable_variables, others):
         variable.assign(value)
