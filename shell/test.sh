@@ -7,7 +7,7 @@ set -euo pipefail
 source "$(dirname -- "${BASH_SOURCE[0]}")/setup.sh"
 
 # Lint reports at once. Then the longest first, to keep both cores busy.
-all_jobs=(lint tensorflow jax stock series torch programs tooling numpy types)
+all_jobs=(lint series tensorflow jax programs stock torch tooling numpy types)
 
 check() {
     local series=integration_tests/series_test.py
