@@ -4,7 +4,6 @@ from keras.src.backend.common import cudnn
 from keras.src.backend.common.cudnn import Blocker
 from keras.src.backend.common.export_scope import get_export_format
 from keras.src.backend.common.recurrent.problem import Tensor
-from keras.src.backend.common.recurrent.select import Table
 from keras.src.backend.common.rnn_call import RNNCall
 from keras.src.backend.common.rnn_call import RNNResult
 from keras.src.backend.config import backend
@@ -45,7 +44,7 @@ class CudnnKernel:
         return get_export_format() is not None
 
     def warn_once(self, record: Any, message: str) -> None:
-        Table().warn_once(record, message)
+        record.warn_once(message)
 
     def runs_despite(self, codes: set[str], inputs: Tensor) -> bool:
         """Whether `run` has another native kernel for a call so blocked."""
