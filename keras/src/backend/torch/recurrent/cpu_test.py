@@ -67,10 +67,12 @@ class CpuKernelTest(testing.TestCase):
 
     @parameterized.parameters((2, 0), (7, 0), (8, 1))
     def test_many_rows_still_need_enough_steps(self, steps, calls):
-        layer = layers.LSTM(256, recurrent_initializer="zeros")
-        spy = self.spy("lstm")
-        layer(np.ones((64, steps, 128), "float32"), training=True)
+        layer = layers.LSTM(256, recurrent_initializer="glorot_uniform")
+        x = np.ones((64, steps, 128), "float32")
+        expected = twin_on_loop(layer, x.shape)(x, training=True)
+        spy, actual = self.spy("lstm"), layer(x, training=True)
         self.assertEqual(spy.call_count, calls)
+        self.assertAllClose(actual, expected, atol=1e-5)
 
     def test_long_training_takes_several_calls(self):
         self.enterContext(mock.patch.object(cpu, "_MAX_ELEMENTS", 2 * 3 * 3))
