@@ -9,7 +9,7 @@ import dataclasses
 import sys
 from pathlib import Path
 
-from benchmarks.chart import draw_chart
+from benchmarks.jobs import JOBS
 from benchmarks.run import ROOT
 from benchmarks.run import Run
 from benchmarks.sections import BACKENDS
@@ -36,13 +36,22 @@ def parse_arguments() -> argparse.Namespace:
         type=Path,
         default=ROOT / "build" / "benchmark",
         metavar="DIR",
-        help="gets results.json and chart.png (default: build/benchmark)",
+        help="where to write results.json (default: build/benchmark)",
+    )
+    parser.add_argument(
+        "--tree",
+        type=Path,
+        metavar="DIR",
+        help="measure the Keras in DIR, such as build/tree, in place of the "
+        "installed one",
     )
     parser.add_argument(
         "--rounds",
         type=int,
         metavar="N",
-        help=f"turns per contender, except in fit (default: {DEFAULT.rounds})",
+        help="how often each contender is timed, in every section but fit "
+        f"(default: {DEFAULT.job_rounds} for whole jobs, else "
+        f"{DEFAULT.first_rounds} to {DEFAULT.rounds})",
     )
     parser.add_argument(
         "--quick", action="store_true", help="smoke-test on one tiny shape"
@@ -55,11 +64,14 @@ def parse_arguments() -> argparse.Namespace:
         nargs="+",
         default=[],
         metavar="WORD",
-        help="the cases of --full that have all these words in their name",
+        help="only the cases of --full that have all these words in their "
+        f"name. The whole jobs are named {', '.join(JOBS)}",
     )
     arguments = parser.parse_args()
     if arguments.rounds is not None and arguments.rounds < 1:
         parser.error("--rounds must be at least 1")
+    if arguments.tree and not (arguments.tree / "keras/__init__.py").exists():
+        parser.error(f"--tree: {arguments.tree} has no keras/__init__.py")
     return arguments
 
 
@@ -72,22 +84,15 @@ def main() -> int:
         only=tuple(arguments.only),
         rounds=arguments.rounds or settings.rounds,
         first_rounds=arguments.rounds or settings.first_rounds,
+        job_rounds=arguments.rounds or settings.job_rounds,
     )
-    run = Run(settings, arguments.output)
+    run = Run(settings, arguments.output, arguments.tree)
     run.measure(
         list(dict.fromkeys(arguments.backends)),
         list(dict.fromkeys(arguments.sections)),
     )
     print_run(run)
     print(f"Wrote {arguments.output / 'results.json'} after {run.seconds} s.")
-    if charted := [
-        row
-        for row in run.sections.get("speed", [])
-        if (row.labels["backend"], row.labels["mask"]) == ("torch", "masked")
-    ]:
-        chart = arguments.output / "chart.png"
-        draw_chart(charted, run.device_name("torch"), chart)
-        print(f"Wrote {chart}.")
     return any(row.is_broken for rows in run.sections.values() for row in rows)
 
 

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 Mode = Literal["inference", "training"]
-# "masked" has holes, "left" and "right" are padded, "full" hides nothing.
+# "masked" has holes, "left" and "right" are padded on that side, and "full" is
+# a mask in which every step is valid.
 Mask = Literal["unmasked", "masked", "left", "right", "full"]
 
 CELLS = ("LSTM", "GRU")
@@ -25,7 +26,7 @@ class Shape(NamedTuple):
 
     @property
     def work(self) -> int:
-        """Multiplications for one gate."""
+        """The number of multiplications that one gate needs in a call."""
         inputs = self.features + self.units
         return self.batch * self.steps * inputs * self.units
 
@@ -91,7 +92,7 @@ def make_data(case: Case) -> Data:
 def make_weights(
     shapes: Sequence[Sequence[int]], units: int
 ) -> list[np.ndarray]:
-    """Draws as torch.nn does, so that the gates do not saturate."""
+    """Uses the range of torch.nn's initializer, so no gate saturates."""
     random = np.random.default_rng(1)
     return [(2 * random.random(s, "float32") - 1) / units**0.5 for s in shapes]
 
@@ -101,7 +102,8 @@ def make_mask(kind: Mask, batch: int, steps: int) -> np.ndarray | None:
         return None
     if kind == "masked":
         return _awkward_mask(batch, steps)
-    # Log-normal, like the lengths of sentences. The longest fills its row.
+    # The lengths are log-normal, like those of sentences. The longest row is
+    # stretched so that it has no padding.
     random = np.random.default_rng(2)
     lengths = np.ceil(steps * random.lognormal(-1.65, 0.7, batch))
     lengths[slice(None) if kind == "full" else lengths.argmax()] = steps

@@ -20,7 +20,7 @@ from benchmarks.workers import Worker
 
 # Relative to an array's largest value.
 _TOLERANCES = {"float32": 1e-4, "mixed_float16": 3e-2, "mixed_bfloat16": 0.2}
-# A GPU multiplies in TensorFloat-32.
+# A GPU may multiply in TensorFloat-32, which keeps about three digits.
 _GPU_TOLERANCE = 1e-2
 # How often a case that misses its target gets more rounds.
 _RETRIES = 4
@@ -41,7 +41,7 @@ class Bench:
         return self.settings.full or bool(self.settings.only)
 
     def chosen(self, cases: Iterable[Case], *names: str) -> Iterator[Case]:
-        """Keeps those that have each word of `--only` as a label or name."""
+        """Keeps a case if its labels and `names` hold every `--only` word."""
         for case in cases:
             if {*case.labels.values(), *names} >= set(self.settings.only):
                 yield case
@@ -98,11 +98,11 @@ class Contest:
             if value:
                 self.row.details.setdefault(key, {})[name] = value
 
-    def check_against_stock(self, *names: str) -> None:
-        """Disqualifies those whose outputs or gradients are not stock's."""
-        if "stock" not in self.contenders:
+    def check_against(self, reference: str, *names: str) -> None:
+        """Disqualifies each contender whose results are not the reference's."""
+        if reference not in self.contenders:
             return
-        expected = self.ask("stock", "results")
+        expected = self.ask(reference, "results")
         tolerance = _TOLERANCES[self.row.labels.get("dtype", "float32")]
         if self.row.device != "cpu":
             tolerance = max(tolerance, _GPU_TOLERANCE)
@@ -112,7 +112,7 @@ class Contest:
                 continue
             error = largest_error(actual, expected)
             if error > tolerance:
-                self.row.fail(name, f"differs from stock by {error:.1e}")
+                self.row.fail(name, f"differs from {reference} by {error:.1e}")
             else:
                 self.row.details.setdefault("error", {})[name] = error
 
@@ -141,7 +141,8 @@ class Contest:
             if row.samples.keys() >= {"dense", "packed"}:
                 faster = min("dense", "packed", key=row.medians.__getitem__)
                 row.compare("build", faster, "build/faster")
-            # A miss beyond doubt still gets a second look.
+            # Every miss is timed again once. After that, a miss is timed again
+            # only if some round met the target.
             if not any(
                 row.ratios.get(t.ratio, 0) > t.limit
                 and (retry == 0 or min(row.paired[t.ratio]) <= t.limit)
@@ -159,7 +160,7 @@ def against_stock(bench: Bench, case: Case, unit: str = "ms") -> Contest:
     contest = Contest(bench, case.labels, unit)
     contest.enter("build", "layer", case)
     contest.enter("stock", "layer", case)
-    contest.check_against_stock("build")
+    contest.check_against("stock", "build")
     return contest
 
 

@@ -1,4 +1,4 @@
-"""The sections that hold this build against stock Keras on many cases."""
+"""The sections that compare this build with stock Keras on many cases."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -22,17 +22,18 @@ _VARIANTS: list[dict[str, Any]] = [
     {"returns": "last"},
     {"mask": "full", "state": "stateful"},
     {"dtype": "mixed_bfloat16", "state": "stateful", "returns": "last"},
-    # torch has no other way to call than the default.
+    # torch always runs eagerly, so it leaves out the variants from here on.
     {"call": "eager", "state": "stateful"},
     {"call": "eager", "mask": "right"},
-    # Only TensorFlow traces without the sizes.
+    # Only TensorFlow can trace a call whose sizes are unknown.
     {"call": "dynamic"},
     {"call": "dynamic", "mask": "left", "returns": "last"},
 ]
 # For each backend: how many variants apply, and how many a default run takes
 # for each cell, shape and mode.
 _SHARE = {"torch": (9, 2), "jax": (11, 1), "tensorflow": (13, 1)}
-# A CPU without half-precision arithmetic needs seconds for a larger call.
+# Above this much work, a default run uses float32. A CPU without half-precision
+# arithmetic would need seconds for each call.
 _HALF_PRECISION_WORK = 2e7
 _PLAIN_CELLS = ("RNN-LSTMCell", "RNN-GRUCell", "stacked-LSTMCell", "SimpleRNN")
 
@@ -60,7 +61,8 @@ def padding_cases(bench: Bench) -> Iterator[Case]:
     shapes = [medium, wide] if bench.takes_all else [medium]
     padded = grid([medium, wide], masks=["right", "left"])
     for index, case in enumerate(padded):
-        # One side for each case, and both for each cell, shape and mode.
+        # A default run pads each case on one side only. This pattern still
+        # gives every cell, shape and mode both sides.
         if bench.takes_all or index.bit_count() % 2 == 0:
             yield case
     yield from grid(shapes, masks=["full"])
@@ -108,7 +110,8 @@ def footprint_cases(bench: Bench) -> Iterator[Case]:
         *grid([medium], masks=["unmasked", "right"]),
         *grid([medium], ["training"], ["masked"]),
     ]:
-        # The longer case is the harder: the 16 MiB help it less.
+        # A default run takes only the longer case. It is the harder one,
+        # because the allowance of 16 MiB is a smaller share of its memory.
         if bench.takes_all:
             yield case
         yield case.ten_times_longer()
@@ -148,8 +151,11 @@ def _within_allowance(contest: Contest, kind: str, *arguments: Any) -> Row:
     for name in ("build", "stock"):
         contest.enter(name, kind, *arguments)
     contest.measure_memory("resident_peak")
-    row = contest.row
+    compare_with_allowance(contest.row)
+    return contest.row
+
+
+def compare_with_allowance(row: Row) -> None:
     for size in row.samples.get("stock", []):
         row.record("allowed", allowed_mib(size))
     row.compare("build", "allowed")
-    return row

@@ -5,9 +5,9 @@ import statistics
 from typing import Any
 
 STATISTIC = (
-    "Contenders take turns, in rotating order. A round's sample is the "
-    "fastest call of a turn. A value is the median over the rounds, and a "
-    "ratio is the median of the rounds' ratios."
+    "Contenders take turns, in rotating order. A round's sample is one whole "
+    "job, or else the fastest call of a turn. A value is the median over the "
+    "rounds, and a ratio is the median of the rounds' ratios."
 )
 
 

@@ -1,12 +1,16 @@
 """Runs the chosen sections, one backend after another."""
 
+import compileall
+import contextlib
 import dataclasses
 import importlib.util
 import json
+import shutil
 import sys
 import tempfile
 import time
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +24,8 @@ from benchmarks.targets import TARGETS
 from benchmarks.targets import Verdict
 from benchmarks.targets import judge
 from benchmarks.worker.memory import HAS_RESIDENT_PEAK
+from benchmarks.workers import Worker
+from benchmarks.workers import as_fresh_service
 from benchmarks.workers import as_service
 from benchmarks.workers import start_worker
 from tools.errors import PatchSetError
@@ -30,13 +36,16 @@ ROOT = Path(__file__).resolve().parent.parent
 
 
 class Run:
-    def __init__(self, settings: Settings, output: Path) -> None:
+    def __init__(
+        self, settings: Settings, output: Path, tree: Path | None = None
+    ) -> None:
         self.settings = settings
         self.machine = describe_machine()
         self.backends: dict[str, dict[str, Any]] = {}
         self.sections: Sections = {}
         self.notes: list[str] = []
         self._output = output
+        self._tree = tree
         self._start = time.monotonic()
         if settings.quick:
             self._note("A quick run tests the benchmark. Ignore its numbers.")
@@ -50,7 +59,7 @@ class Run:
         return [judge(target, self.sections) for target in TARGETS]
 
     def device_name(self, backend: str) -> str:
-        cpu = f"{self.machine['cpu']}, {self.machine['cores']} cores"
+        cpu = "{cpu}, {vector_width}, {cores} cores".format(**self.machine)
         return self.backends[backend]["gpu"] or cpu
 
     def measure(self, backends: Sequence[str], sections: Sequence[str]) -> None:
@@ -58,6 +67,11 @@ class Run:
         with tempfile.TemporaryDirectory(prefix="keras-benchmark-") as name:
             scratch = Path(name)
             unpack_importable(Project.load(ROOT), scratch / "stock")
+            if self._tree:
+                shutil.copytree(self._tree / "keras", scratch / "build/keras")
+            if any(SECTIONS[name].fresh for name in sections):
+                # Compiling a module that a job imports would count as its time.
+                compileall.compile_dir(scratch, quiet=2, workers=0)
             for backend in backends:
                 wanted = [s for s in sections if self._is_due(s, backend)]
                 # Keras's NumPy backend needs JAX.
@@ -83,28 +97,40 @@ class Run:
         self, backend: str, sections: Sequence[str], scratch: Path
     ) -> None:
         self._progress(f"{backend}: starting")
-        with (
-            start_worker(backend, scratch) as first,
-            start_worker(backend, scratch, scratch / "stock") as second,
-        ):
-            build, stock = as_service(first), as_service(second)
-            about, about_stock = build("describe"), stock("describe")
+        trees = {
+            "build": scratch / "build" if self._tree else None,
+            "stock": scratch / "stock",
+        }
+        with contextlib.ExitStack() as stack:
+
+            def start_pair() -> list[Worker]:
+                return [
+                    stack.enter_context(start_worker(backend, scratch, *each))
+                    for each in trees.items()
+                ]
+
+            build, stock = map(as_service, start_pair())
+            about, about_stock = _describe(build, stock)
             if not about.pop("is_patched"):
                 raise PatchSetError(
-                    "The installed Keras is not this build. Run "
-                    "shell/benchmark.sh, which installs it."
+                    "The Keras to be measured lacks this project's patches. "
+                    "shell/benchmark.sh installs them; leave out --tree."
                 )
             can_tune = about.pop("can_tune")
             self.backends[backend] = about | {"stock": about_stock["keras"]}
-            bench = Bench(backend, about["device"], build, stock, self.settings)
             for name in sections:
-                if name == "autotune" and not can_tune:
-                    self._note(f"Skipped autotune on {backend}: not built in.")
+                if name in ("autotune", "payoff") and not can_tune:
+                    self._note(f"Skipped {name}: this Keras cannot autotune.")
                     continue
                 if name == "footprint" and not HAS_RESIDENT_PEAK:
                     self._note("Skipped footprint: it needs Linux and glibc.")
                     continue
                 self._progress(f"{backend}: {name}")
+                device, pair = about["device"], [build, stock]
+                if SECTIONS[name].fresh:
+                    pair = [as_fresh_service(w, device) for w in start_pair()]
+                    _describe(*pair)
+                bench = Bench(backend, device, pair[0], pair[1], self.settings)
                 if rows := list(SECTIONS[name].run(bench)):
                     self.sections.setdefault(name, []).extend(rows)
                 # An interrupted run keeps what it has measured.
@@ -134,3 +160,9 @@ class Run:
 
     def _progress(self, message: str) -> None:
         print(f"[{self.seconds:4} s] {message}", file=sys.stderr, flush=True)
+
+
+def _describe(*services: Worker) -> list[dict[str, Any]]:
+    """Asks all at once, so that they import their frameworks side by side."""
+    with ThreadPoolExecutor() as pool:
+        return list(pool.map(lambda service: service("describe"), services))

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from benchmarks import jobs
 from benchmarks import promises
 from benchmarks.cases import MODES
 from benchmarks.cases import Case
@@ -67,7 +68,7 @@ def fit(bench: Bench) -> Iterator[Row]:
 
 
 def autotune(bench: Bench) -> Iterator[Row]:
-    # Only on torch does a mask change which candidates there are.
+    # The payoff section covers masks on the other backends.
     mask: Mask = "masked" if bench.backend == "torch" else "unmasked"
     cases = grid(bench.settings.shapes, MODES, [mask])
     # The first four are the small and the medium LSTM.
@@ -80,7 +81,7 @@ def autotune(bench: Bench) -> Iterator[Row]:
         choices = list(tuning["timings_ms"]) if tuning else []
         for choice in choices:
             contest.enter(choice, "forced", case, choice)
-        contest.check_against_stock("tuned", *choices)
+        contest.check_against("stock", "tuned", *choices)
         contest.measure_time()
         row.details["tuning"] = tuning
         if timed := [choice for choice in choices if choice in row.samples]:
@@ -123,11 +124,22 @@ class Section(NamedTuple):
     title: str
     run: Callable[[Bench], Iterator[Row]]
     backends: tuple[str, ...]
-    # Whether one backend stands for all.
+    # Whether to run on the first backend only, since all would give the same.
     once: bool = False
+    # Whether each measurement needs a new process.
+    fresh: bool = False
 
 
 SECTIONS = {
+    "jobs": Section(
+        "Whole jobs, each in a new process",
+        jobs.whole_jobs,
+        TRAINABLE_BACKENDS,
+        fresh=True,
+    ),
+    "payoff": Section(
+        "fit and predict with autotuning on", jobs.payoff, ("jax", "tensorflow")
+    ),
     "speed": Section("Time per call", speed, TRAINABLE_BACKENDS),
     "memory": Section("Peak tensor memory in training", memory, ("torch",)),
     "scaling": Section("Ten times the steps", scaling, ("torch",)),

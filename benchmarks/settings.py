@@ -39,12 +39,14 @@ class Settings:
     long: Shape = Shape("long", 128, 400, 16, 64)
     sweep: tuple[Shape, ...] = tuple(_named(*sizes) for sizes in _SWEEP)
     rounds: int = 5
-    # The sweep and the padding section start with these, and then go on where
-    # a target is in doubt.
+    # The sweep and the padding section start with this many rounds, and add
+    # more for a case that is close to its target.
     first_rounds: int = 3
+    # An even number, so that each build runs first equally often.
+    job_rounds: int = 2
     turn_seconds: float = 0.08
     sweep_turn_seconds: float = 0.015
-    # Lets the last worker's OpenMP or Eigen threads stop spinning.
+    # A pause before each turn lets the other worker's threads go idle.
     pause_seconds: float = 0.02
     changing_calls: int = 2000
     fit_rounds: int = 2
@@ -68,6 +70,7 @@ QUICK = Settings(
     sweep=(_named(2, 3, 4, 5),),
     rounds=2,
     first_rounds=1,
+    job_rounds=1,
     turn_seconds=0.0,
     sweep_turn_seconds=0.0,
     pause_seconds=0.0,

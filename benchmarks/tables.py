@@ -22,9 +22,12 @@ _FEWER_VALUES = {
 }
 _WORST_CELLS = 12
 _LEGEND = (
-    "build: this Keras. dense: torch.nn without a mask. packed: torch.nn on "
-    "packed, right-padded rows of the same lengths. faster: the better of "
-    "those two. products: the valid steps' matrix products alone, as one."
+    "build: this Keras. allowed: 1.25 times stock's memory, plus 16 MiB. peak: "
+    "the highest rise in memory. growth: the memory that repetition adds. "
+    "tuned and default: this Keras with autotuning on and off. dense: torch.nn "
+    "without a mask. packed: torch.nn on packed, right-padded rows of the same "
+    "lengths. faster: the better of those two. products: one matrix product "
+    "that does the arithmetic of all the valid steps."
 )
 
 
@@ -73,6 +76,14 @@ def _cells(section: str, row: Row) -> dict[str, str]:
         cells["runtime"] = runtime
     for name, accuracy in row.details.get("accuracy", {}).items():
         cells[f"{name} held-out accuracy"] = f"{accuracy:.1%}"
+    if section == "jobs" and row.details.get("error"):
+        cells["predictions differ by"] = f"{row.details['error']['build']:.0e}"
+    if chosen := row.details.get("chosen"):
+        cells["steps per call"] = str(row.details["steps_per_call"])
+        cells["start-up cost"] = f"{row.details['start_up_seconds']:.1f} s"
+        steps = row.details["steps_to_repay"]
+        cells["steps to repay"] = "never" if steps is None else str(steps)
+        cells["tuning chose"] = ", ".join(chosen)
     if tuning := row.details.get("tuning"):
         cells["winner"] = tuning["winner"]
         cells["best fixed"] = row.details.get("best", "")

@@ -15,8 +15,8 @@ class Target:
     limit: float
     at_least: bool = False
     device: str | None = None
-    # For each label, the values that the target covers, apart by spaces. A
-    # row without the label has the value "default".
+    # Maps a label to the values that the target covers, separated by spaces.
+    # A row that lacks the label counts as having the value "default".
     only: dict[str, str] = dataclasses.field(default_factory=dict)
 
     def covers(self, row: Row) -> bool:
@@ -44,7 +44,45 @@ def _padding(title: str, ratio: str, limit: float, **only: str) -> Target:
     return Target(title, "padding", ratio, limit, device="cpu", only=only)
 
 
+def _job(title: str, ratio: str, limit: float, measure: str) -> Target:
+    return Target(title, "jobs", ratio, limit, only={"measure": measure})
+
+
+def _payoff(title: str, limit: float, **only: str) -> Target:
+    return Target(title, "payoff", "tuned/default", limit, False, "cpu", only)
+
+
 TARGETS = (
+    _job("Whole job: time / stock", "build/stock", 1.1, "time"),
+    _job(
+        "Whole job: peak memory / (1.25 stock + 16 MiB)",
+        "build/allowed",
+        1,
+        "peak",
+    ),
+    _job(
+        "Growth over the trials / (1.25 stock + 16 MiB)",
+        "build/allowed",
+        1,
+        "growth",
+    ),
+    _payoff("Padded JAX: tuned / default", 0.55, backend="jax", **_PADDED),
+    _payoff(
+        "Padded TensorFlow: tuned / default",
+        0.6,
+        backend="tensorflow",
+        **_PADDED,
+    ),
+    # The XLA loop is worth keeping only if it gains 1.3 times.
+    _payoff("TensorFlow forecaster: tuned / default", 0.77, cell="forecaster"),
+    Target(
+        "fit on torch / stock",
+        "fit",
+        "build/stock",
+        0.4,
+        device="cpu",
+        only={"backend": "torch"},
+    ),
     Target(
         "Masked torch / unmasked torch.nn, medium and large",
         "speed",
@@ -96,7 +134,7 @@ TARGETS = (
         only={"measure": "peak"},
     ),
     Target(
-        "Growth over changing shapes / the same",
+        "Growth over changing shapes / (1.25 stock + 16 MiB)",
         "footprint",
         "build/allowed",
         1,
@@ -137,13 +175,10 @@ TARGETS = (
     ),
     _padding("SimpleRNN / torch.nn.RNN", "build/dense", 1.5, cell="SimpleRNN"),
     _padding(
-        "Padded JAX / the loop", "build/stock", 0.55, backend="jax", **_PADDED
-    ),
-    _padding(
-        "Padded TensorFlow / the loop",
+        "Padded JAX and TensorFlow, without autotuning / stock",
         "build/stock",
-        0.55,
-        backend="tensorflow",
+        1.1,
+        backend="jax tensorflow",
         **_PADDED,
     ),
     _padding(
@@ -153,7 +188,6 @@ TARGETS = (
         call="eager",
     ),
     _padding("A mask without padding / stock", "build/stock", 1.1, mask="full"),
-    _padding("First call / stock's", "first call", 3, measure="default"),
     _padding(
         "Padded, ten times the steps: time and memory",
         "build x10/build",

@@ -19,16 +19,20 @@ from tools.errors import listing
 
 # Calls the function named "module:function" in its process, and waits for it.
 Worker = Callable[..., Any]
+_SERVICE = "benchmarks.worker.service:answer"
 
 
 @contextlib.contextmanager
 def start_worker(
-    backend: str, scratch: Path, stock: Path | None = None
+    backend: str, scratch: Path, name: str, tree: Path | None = None
 ) -> Iterator[Worker]:
-    """Runs the Keras in `stock`, or else the one that Python finds."""
-    log = scratch / f"{backend} {'stock' if stock else 'build'}.log"
+    """Runs the Keras in `tree`, or else the one that Python finds.
+
+    The process starts at the first request.
+    """
+    log = scratch / f"{backend} {name}.log"
     context = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(1, context, _set_up, (backend, stock, log)) as one:
+    with ProcessPoolExecutor(1, context, _set_up, (backend, tree, log)) as one:
 
         def ask(function: str, *arguments: Any) -> Any:
             try:
@@ -44,16 +48,31 @@ def start_worker(
 
 
 def as_service(worker: Worker) -> Worker:
-    """Takes the name of a method of `Service` instead."""
-    return functools.partial(worker, "benchmarks.worker.service:answer")
+    """Returns a worker that takes the name of a method of `Service`."""
+    return functools.partial(worker, _SERVICE)
 
 
-def _set_up(backend: str, stock: Path | None, log: Path) -> None:
+def as_fresh_service(worker: Worker, device: str) -> Worker:
+    """Like `as_service`, but a new process serves each request."""
+    # A fork saves seconds of imports, but is safe only on Linux without CUDA.
+    method = "fork" if (sys.platform, device) == ("linux", "cpu") else "spawn"
+    return functools.partial(worker, f"{__name__}:_serve_afresh", method)
+
+
+def _serve_afresh(method: str, *arguments: Any) -> Any:
+    """The worker itself only imports Keras, and never runs a model."""
+    if method == "fork":
+        pkgutil.resolve_name(_SERVICE)
+    with ProcessPoolExecutor(1, multiprocessing.get_context(method)) as child:
+        return child.submit(_call, _SERVICE, *arguments).result()
+
+
+def _set_up(backend: str, tree: Path | None, log: Path) -> None:
     with log.open("wb") as file:
         os.dup2(file.fileno(), sys.stdout.fileno())
         os.dup2(file.fileno(), sys.stderr.fileno())
-    if stock:
-        sys.path.insert(0, str(stock))
+    if tree:
+        sys.path.insert(0, str(tree))
     os.environ.update(
         KERAS_BACKEND=backend,
         # The user's own settings must not change what is measured.

@@ -59,7 +59,7 @@ def hold_contest(**stock):
     contest = Contest(Bench("jax", "cpu", *workers, QUICK), {})
     contest.enter("build", "layer")
     contest.enter("stock", "layer")
-    contest.check_against_stock("build")
+    contest.check_against("stock", "build")
     contest.measure_time()
     return contest.row, turns
 
@@ -195,7 +195,6 @@ def test_a_quick_run(tmp_path):
         env={"PYTHONPATH": os.getenv("PYTHONPATH", "")},
     )
     assert "Targets" in output
-    assert (tmp_path / "chart.png").read_bytes().startswith(b"\x89PNG")
     text = (tmp_path / "results.json").read_text()
     assert str(ROOT) not in text and f'"{socket.gethostname()}"' not in text
     sections = json.loads(text)["sections"]

@@ -6,7 +6,7 @@ _LIMIT = 400
 
 
 class CallFailed(Exception):
-    """The framework raised, and the worker lives on."""
+    """A request raised an error. The worker can still serve others."""
 
 
 def summarize(error: BaseException) -> str:

@@ -13,13 +13,17 @@ HAS_RESIDENT_PEAK = platform.libc_ver()[0] == "glibc"
 def resident_peak(call: Callable[[], object]) -> int:
     """Returns how far `call` raises the memory above where it began."""
     gc.collect()
-    # Freed pages that the allocator kept would hide the call's own.
-    ctypes.CDLL(None).malloc_trim(0)
-    # Resets the high-water mark.
+    before = resident_now()
+    # Writing 5 resets the kernel's record of the peak.
     Path("/proc/self/clear_refs").write_text("5")
-    before = _status("VmRSS")
     call()
     return max(0, _status("VmHWM") - before)
+
+
+def resident_now() -> int:
+    # The allocator keeps freed pages, which must not count as in use.
+    ctypes.CDLL(None).malloc_trim(0)
+    return _status("VmRSS")
 
 
 def _status(field: str) -> int:

@@ -1,4 +1,4 @@
-"""Calls on JAX. Everything is an argument, so nothing is folded."""
+"""Calls on JAX. Arrays are passed as arguments, so XLA precomputes nothing."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,7 +8,7 @@ import jax
 from benchmarks.cases import Case
 
 VERSION = jax.__version__
-# Stock's stateful GRU in half precision gives `scan` a `TypeError`.
+# Stock Keras raises a `TypeError` for a stateful GRU in half precision.
 ERRORS = (jax.errors.JaxRuntimeError, TypeError)
 wait = jax.block_until_ready
 

@@ -10,20 +10,22 @@ import keras
 from benchmarks.worker.failures import CallFailed
 from benchmarks.worker.failures import summarize
 from benchmarks.worker.failures import tidy
+from benchmarks.worker.jobs import run_job
 from benchmarks.worker.memory import resident_peak
 from benchmarks.worker.steps import KINDS
 from benchmarks.worker.steps import Step
 from benchmarks.worker.steps import framework
 
 RECORDED_ERRORS = (RuntimeError, ValueError, *framework.ERRORS)
-# Waking the threads and refilling the caches matters only to a shorter call.
+# A call shorter than this is repeated, because its first time includes waking
+# the threads and refilling the caches.
 _WARM_CALL_SECONDS = 0.03
 
 
 class Service:
     def __init__(self) -> None:
         self._steps: dict[str, Step] = {}
-        # Collections need not walk the frameworks' own objects every time.
+        # This keeps the garbage collector off the frameworks' own objects.
         gc.freeze()
 
     def answer(self, request: str, *arguments: Any) -> Any:
@@ -48,7 +50,7 @@ class Service:
         gc.collect()
 
     def prepare(self, name: str, kind: str, *arguments: Any) -> dict[str, Any]:
-        """Traces, compiles and tunes."""
+        """Builds a contender, and times the call that compiles and tunes it."""
         step = self._steps[name] = KINDS[kind](*arguments)
         with step.scope():
             seconds = _seconds(step) if step.needs_warm_up else None
@@ -82,6 +84,16 @@ class Service:
 
     def fit(self, name: str) -> dict[str, Any]:
         return self._steps[name].call()
+
+    def job(self, name: str, quick: bool) -> dict[str, Any]:
+        return run_job(name, quick)
+
+    def winners(self, name: str) -> list[str]:
+        """Names the implementation that tuning chose for each layer."""
+        step = self._steps[name]
+        with step.scope():
+            layers = keras.utils.explain_cudnn(step.layer).layers
+        return [(x.tuning or {}).get("winner") or "not tuned" for x in layers]
 
     def tuning(self, name: str) -> dict[str, Any] | None:
         step = self._steps[name]

@@ -16,6 +16,8 @@ from benchmarks.cases import Data
 from benchmarks.cases import make_data
 from benchmarks.corpus import Corpus
 from benchmarks.worker.classifier import fit_classifier
+from benchmarks.worker.jobs import make_forecaster
+from benchmarks.worker.jobs import make_windows
 from benchmarks.worker.layers import Products
 from benchmarks.worker.layers import make_layer
 
@@ -53,7 +55,7 @@ def products_step(case: Case) -> Step:
 
 
 def changing_step(case: Case, calls: int) -> Step:
-    """Its call is many calls, on shapes up to the case's."""
+    """Calls the layer many times, on random shapes up to the case's."""
     layer = make_layer(case)
     step = framework.layer_step(layer, case)
     random = np.random.default_rng(0)
@@ -71,9 +73,34 @@ def changing_step(case: Case, calls: int) -> Step:
     return Step(lambda: call(calls), layer, needs_warm_up=False)
 
 
-def tuned_step(case: Case) -> Step:
+def model_step(case: Case, batches: int) -> Step:
+    """Its call is one `fit` or `predict` over that many batches."""
+    _, batch, steps, features, _ = case.shape
+    keras.utils.set_random_seed(0)
+    if case.cell == "forecaster":
+        model = make_forecaster(steps)
+        inputs, targets = make_windows(batch * batches, steps)
+    else:
+        layers = keras.layers.Masking(), make_layer(case), keras.layers.Dense(1)
+        model = keras.Sequential([keras.Input((steps, features)), *layers])
+        values, _, mask = make_data(case)
+        padded = values if mask is None else values * mask[..., None]
+        inputs = np.concatenate([padded] * batches)
+        targets = inputs[..., :1]
+    model.compile("adam", "mse")
+
+    def call() -> list[np.ndarray]:
+        if not case.training:
+            return [model.predict(inputs, batch, verbose=0)]
+        fitted = model.fit(inputs, targets, batch, shuffle=False, verbose=0)
+        return [np.array(fitted.history["loss"])]
+
+    return Step(call, model, is_on_device=False)
+
+
+def tuned(make_step: Callable[..., Step], *arguments: Any) -> Step:
     _patched("autotune").clear_cache()
-    return layer_step(case)._replace(scope=_autotuning)
+    return make_step(*arguments)._replace(scope=_autotuning)
 
 
 def forced_step(case: Case, choice: str) -> Step:
@@ -128,7 +155,7 @@ def _smallest_layer() -> tuple[Any, Any]:
 
 def _patched(module: str) -> Any:
     """Imports late, because stock Keras has no such module."""
-    return importlib.import_module(f"keras.src.layers.rnn.{module}")
+    return importlib.import_module(f"keras.src.layers.rnn.glue.{module}")
 
 
 @contextlib.contextmanager
@@ -144,7 +171,9 @@ KINDS: dict[str, Callable[..., Step]] = {
     "layer": layer_step,
     "products": products_step,
     "changing": changing_step,
-    "tuned": tuned_step,
+    "tuned": functools.partial(tuned, layer_step),
+    "model": model_step,
+    "tuned_model": functools.partial(tuned, model_step),
     "forced": forced_step,
     "dense": functools.partial(bare_step, packed=False),
     "packed": functools.partial(bare_step, packed=True),

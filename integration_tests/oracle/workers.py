@@ -24,7 +24,8 @@ def _scratch():
 def worker(keras, backend):
     """`keras` is "stock" or "build"."""
     stock = _scratch() / "stock" if keras == "stock" else None
-    started = _resources.enter_context(start_worker(backend, _scratch(), stock))
+    starting = start_worker(backend, _scratch(), keras, stock)
+    started = _resources.enter_context(starting)
     is_patched = started(f"{__package__}.outcome:is_patched")
     assert is_patched == (keras == "build"), f"{keras} is the wrong Keras."
     return started
