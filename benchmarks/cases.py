@@ -48,6 +48,10 @@ class Case(NamedTuple):
         return self.mode == "training"
 
     @property
+    def is_bidirectional(self) -> bool:
+        return self.cell.startswith("Bidirectional")
+
+    @property
     def labels(self) -> dict[str, str]:
         """Leaves out the options after `mask` that have their default."""
         fields = self._asdict() | {"shape": self.shape.name}
@@ -82,9 +86,10 @@ def make_data(case: Case) -> Data:
     _, batch, steps, features, units = case.shape
     random = np.random.default_rng(0)
     time = (steps,) if case.returns == "sequences" else ()
+    width = 2 * units if case.is_bidirectional else units
     return Data(
         random.standard_normal((batch, steps, features), "float32"),
-        random.standard_normal((batch, *time, units), "float32"),
+        random.standard_normal((batch, *time, width), "float32"),
         make_mask(case.mask, batch, steps),
     )
 

@@ -98,6 +98,9 @@ class Contest:
             if value:
                 self.row.details.setdefault(key, {})[name] = value
 
+    def withdraw(self, name: str) -> None:
+        self._entered.remove(name)
+
     def check_against(self, reference: str, *names: str) -> None:
         """Disqualifies each contender whose results are not the reference's."""
         if reference not in self.contenders:

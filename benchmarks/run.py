@@ -125,6 +125,10 @@ class Run:
                 if name == "footprint" and not HAS_RESIDENT_PEAK:
                     self._note("Skipped footprint: it needs Linux and glibc.")
                     continue
+                # A quick run rehearses this section on any device.
+                if name == "gpu" and not (about["gpu"] or self.settings.quick):
+                    self._note(f"Skipped gpu: {backend} finds no GPU.")
+                    continue
                 self._progress(f"{backend}: {name}")
                 device, pair = about["device"], [build, stock]
                 if SECTIONS[name].fresh:

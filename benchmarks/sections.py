@@ -34,6 +34,28 @@ def speed(bench: Bench) -> Iterator[Row]:
         yield contest.row
 
 
+def gpu(bench: Bench) -> Iterator[Row]:
+    shapes = bench.settings.gpu
+    cases = grid(shapes, MODES, ["unmasked", "right"])
+    cases += grid(shapes, MODES, ["right"], ["Bidirectional-LSTM"])
+    for case in bench.chosen(cases):
+        contest = Contest(bench, case.labels)
+        contest.enter("build", "layer", case)
+        # Stock's own cuDNN path gives other outputs on padding, so its generic
+        # loop is the judge of the results.
+        contest.enter("stock loop", "loop", case)
+        contest.check_against("stock loop", "build")
+        contest.withdraw("stock loop")
+        contest.enter("stock", "layer", case)
+        rival = "dense" if case.mask == "unmasked" else "packed"
+        if bench.backend == "torch":
+            contest.enter(rival, rival, case)
+        contest.measure_time()
+        contest.row.compare("build", "stock")
+        contest.row.compare("build", rival)
+        yield contest.row
+
+
 def memory(bench: Bench) -> Iterator[Row]:
     shapes = [s for s in bench.settings.shapes if s.name != "small"]
     for case in bench.chosen(grid(shapes, ["training"], ["masked"])):
@@ -141,6 +163,7 @@ SECTIONS = {
         "fit and predict with autotuning on", jobs.payoff, ("jax", "tensorflow")
     ),
     "speed": Section("Time per call", speed, TRAINABLE_BACKENDS),
+    "gpu": Section("Time per call on a GPU", gpu, TRAINABLE_BACKENDS),
     "memory": Section("Peak tensor memory in training", memory, ("torch",)),
     "scaling": Section("Ten times the steps", scaling, ("torch",)),
     "sweep": Section("Against stock", promises.sweep, TRAINABLE_BACKENDS),

@@ -4,6 +4,7 @@ import dataclasses
 
 from benchmarks.cases import Shape
 
+# Each shape is the batch size, the steps, the features and the units.
 _SWEEP = (
     (1, 1, 8, 8),
     (1, 1, 64, 128),
@@ -21,6 +22,7 @@ _SWEEP = (
     (32, 50, 64, 128),
     (16, 8, 256, 1024),
 )
+_GPU = ((32, 100, 64, 128), (64, 200, 256, 256))
 
 
 def _named(*sizes: int) -> Shape:
@@ -38,6 +40,7 @@ class Settings:
     wide: Shape = Shape("wide", 64, 100, 128, 256)
     long: Shape = Shape("long", 128, 400, 16, 64)
     sweep: tuple[Shape, ...] = tuple(_named(*sizes) for sizes in _SWEEP)
+    gpu: tuple[Shape, ...] = tuple(_named(*sizes) for sizes in _GPU)
     rounds: int = 5
     # The sweep and the padding section start with this many rounds, and add
     # more for a case that is close to its target.
@@ -68,6 +71,7 @@ QUICK = Settings(
     wide=Shape("wide", 4, 6, 4, 6),
     long=Shape("long", 2, 8, 2, 3),
     sweep=(_named(2, 3, 4, 5),),
+    gpu=(_named(3, 6, 4, 5),),
     rounds=2,
     first_rounds=1,
     job_rounds=1,

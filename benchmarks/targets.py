@@ -35,6 +35,7 @@ class Verdict(NamedTuple):
     cases: int
 
 
+GPU_OVER_STOCK, GPU_OVER_TORCH = 1.1, 1.15
 _MASKED_TORCH = {"backend": "torch", "mask": "masked"}
 _PADDED = {"mask": "left right", "measure": "default", "call": "default"}
 _PADDED_TORCH = _PADDED | {"backend": "torch"}
@@ -42,6 +43,10 @@ _PADDED_TORCH = _PADDED | {"backend": "torch"}
 
 def _padding(title: str, ratio: str, limit: float, **only: str) -> Target:
     return Target(title, "padding", ratio, limit, device="cpu", only=only)
+
+
+def _gpu(title: str, rival: str, limit: float) -> Target:
+    return Target(title, "gpu", f"build/{rival}", limit, device="gpu")
 
 
 def _job(title: str, ratio: str, limit: float, measure: str) -> Target:
@@ -194,14 +199,9 @@ TARGETS = (
         12,
         measure="time memory",
     ),
-    Target(
-        "On a GPU: masked torch / bare unmasked cuDNN",
-        "speed",
-        "build/dense",
-        1.15,
-        device="gpu",
-        only=_MASKED_TORCH,
-    ),
+    _gpu("On a GPU: this build / stock", "stock", GPU_OVER_STOCK),
+    _gpu("On a GPU: unmasked / torch.nn", "dense", GPU_OVER_TORCH),
+    _gpu("On a GPU: masked / packed torch.nn", "packed", GPU_OVER_TORCH),
     Target("Tuned / best fixed choice", "autotune", "tuned/best", 1.1),
     Target(
         "Stock / tuned, TensorFlow small inference",

@@ -1,12 +1,15 @@
-"""Tests, profiles and times the series on an NVIDIA GPU, for one JSON file.
+"""Profiles, tests and times the series on an NVIDIA GPU.
 
-The exit status is 0 only if every stage passes on every chosen framework.
+It prints a Markdown table, and saves it beside a JSON file of the full results
+after every stage. The exit status is 0 only if every stage passes on every
+chosen framework.
 """
 
 import argparse
 import importlib.util
 import json
 import os
+import signal
 import sys
 import tempfile
 import time
@@ -15,6 +18,7 @@ from typing import Any
 
 from benchmarks.machine import describe_machine
 from gpu_check import bundle
+from gpu_check import markdown
 from gpu_check import verdict
 from gpu_check.bundle import BACKENDS
 from gpu_check.processes import Launcher
@@ -24,8 +28,8 @@ from tools.errors import listing
 from tools.project import ROOT
 from tools.project import Project
 
-# Each module that the interpreter must have, and the package that has it.
-_NEEDS = {"absl": "absl-py", "ml_dtypes": "ml-dtypes"} | {
+# The modules that the interpreter must have, each with its name for pip.
+NEEDS = {"absl": "absl-py", "ml_dtypes": "ml-dtypes"} | {
     name: name for name in ("h5py", "hypothesis", "pytest", "rich", "scipy")
 }
 _ENVIRONMENT = {
@@ -60,13 +64,15 @@ def parse_arguments() -> argparse.Namespace:
         "--output",
         type=Path,
         metavar="FILE",
-        help="default: build/gpu.json, or build/gpu-simulated.json",
+        help="the JSON file (default: build/gpu.json, or "
+        "build/gpu-simulated.json). The table gets the same name with .md",
     )
     parser.add_argument(
         "--minutes",
         type=float,
         default=7.75,
-        help="what is unfinished by then fails (default: %(default)s)",
+        help="a stage that is unfinished after this long fails "
+        "(default: %(default)s)",
     )
     parser.add_argument(
         "--simulate",
@@ -105,7 +111,7 @@ def describe_frameworks(
 def use_bundle(launcher: Launcher, project: Project) -> Launcher:
     if missing := [
         package
-        for module, package in _NEEDS.items()
+        for module, package in NEEDS.items()
         if not importlib.util.find_spec(module)
     ]:
         raise PatchSetError(
@@ -160,32 +166,44 @@ def check(arguments: argparse.Namespace, project: Project, home: str) -> bool:
     name = "gpu-simulated.json" if simulate else "gpu.json"
     output = arguments.output or ROOT / "build" / name
     output.parent.mkdir(parents=True, exist_ok=True)
-    output.write_text("")  # Fails early, and leaves no earlier verdict.
-
     label, passed = "SIMULATED GPU: " if simulate else "", True
-    for stage in ("profiler", "tests", "benchmark"):
+    document = {
+        "result": f"{label}UNFINISHED",
+        "simulated": simulate,
+        "keras": project.wheel_version,
+        "patches": project.digest(),
+        "seconds": 0,
+        "machine": describe_machine(),
+        "frameworks": frameworks,
+    }
+    # Saving now replaces an earlier run's verdict, and finds a bad path early.
+    save(document, output)
+    for stage in markdown.STAGES:
         for backend, results in frameworks.items():
             results[stage] = run_stage(launcher, stage, backend, simulate)
             problems = results[stage]["problems"]
             passed &= not problems
+            document["seconds"] = round(time.monotonic() - start)
+            save(document, output)
             print(
                 f"[{time.monotonic() - start:3.0f} s] {label}{backend} {stage}",
                 f"FAILED:{listing(problems)}" if problems else "passed",
                 flush=True,
             )
-    result = label + ("passed" if passed else "FAILED")
-    document = {
-        "result": result,
-        "simulated": simulate,
-        "keras": project.wheel_version,
-        "patches": project.digest(),
-        "seconds": round(time.monotonic() - start),
-        "machine": describe_machine(),
-        "frameworks": frameworks,
-    }
-    output.write_text(json.dumps(document, indent=1) + "\n")
-    print(f"{result}. Wrote {output}.")
+    document["result"] = label + ("passed" if passed else "FAILED")
+    save(document, output)
+    print(f"{document['result']}. Wrote {output} and {table_path(output)}.")
+    print(f"\n{markdown.render(document)}", end="")
     return passed
+
+
+def table_path(output: Path) -> Path:
+    return output.with_name(f"{output.name.removesuffix('.json')}.md")
+
+
+def save(document: dict[str, Any], output: Path) -> None:
+    output.write_text(json.dumps(document, indent=1) + "\n")
+    table_path(output).write_text(markdown.render(document), "utf-8")
 
 
 def main() -> int:
@@ -199,5 +217,7 @@ def main() -> int:
 
 
 if __name__ == "__main__":
+    # Exiting in order also ends the stage's processes, which hold the GPU.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("error: Terminated."))
     with exit_on_error():
         sys.exit(main())

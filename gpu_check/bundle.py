@@ -1,4 +1,4 @@
-"""All that the check needs from git and the network, in one folder."""
+"""Gathers everything that needs git or the network into one folder."""
 
 import os
 import shutil
@@ -16,7 +16,7 @@ from tools.project import Project
 BACKENDS = ("torch", "jax", "tensorflow")
 BUNDLE = ROOT / "build" / "gpu-bundle"
 THIS_PYTHON = "{}.{}".format(*sys.version_info)
-# What Keras needs, and neither a framework nor pytest is sure to bring.
+# Keras needs these, and a machine with only a framework may lack them.
 _PACKAGES = ("namex", "optree", "typing-extensions")
 
 
@@ -39,7 +39,7 @@ def prepare(project: Project, python: str) -> None:
 
 
 def environment(project: Project, bundle: Path = BUNDLE) -> dict[str, str]:
-    """The variables with which a process uses the bundle."""
+    """Returns the environment variables that point a process at the bundle."""
     python, digest = (bundle / "stamp").read_text().split()
     cure = f"Run `shell/gpu.sh --prepare {THIS_PYTHON}` where pip works."
     if python != THIS_PYTHON:

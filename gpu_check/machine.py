@@ -1,6 +1,8 @@
 """Asks one framework, not Keras, which NVIDIA GPU it has. Prints JSON."""
 
+import importlib.metadata
 import json
+import re
 import sys
 from typing import Any
 
@@ -25,7 +27,17 @@ def describe_jax() -> dict[str, Any]:
     cuda = device.client.platform_version
     if "cuda" not in cuda.lower():
         return {"version": jax.__version__, "gpu": None}
-    return {"version": jax.__version__, "gpu": device.device_kind, "cuda": cuda}
+    return {
+        "version": jax.__version__,
+        "gpu": device.device_kind,
+        "cuda": cuda,
+        # JAX has no public way to ask, so this is the version that pip has.
+        "cudnn": ", ".join(
+            package.version
+            for package in importlib.metadata.distributions()
+            if re.match("nvidia.cudnn.cu", package.name or "")
+        ),
+    }
 
 
 def describe_tensorflow() -> dict[str, Any]:

@@ -17,7 +17,7 @@ from benchmarks.worker.failures import tidy
 
 class Answer(NamedTuple):
     value: Any
-    # Why there is no value.
+    # If the process gave no value, this says why.
     error: str = ""
 
 
@@ -62,7 +62,7 @@ class Launcher(NamedTuple):
 
 
 def _end(process: Any) -> None:
-    """Ends its workers too."""
+    """Ends the process, and any workers that it has started."""
     if process.poll() is None:
         os.killpg(process.pid, signal.SIGKILL)
         process.wait()

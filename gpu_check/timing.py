@@ -1,9 +1,8 @@
-"""Prints, as JSON, the part of the benchmark that fits in the check's time.
+"""Prints, as JSON, the rows of the benchmark's `gpu` section.
 
 Usage: python -m gpu_check.timing BACKEND [--simulate]
 """
 
-import dataclasses
 import json
 import sys
 import tempfile
@@ -16,10 +15,10 @@ from benchmarks.settings import QUICK
 if __name__ == "__main__":
     settings = QUICK if "--simulate" in sys.argv else DEFAULT
     with tempfile.TemporaryDirectory() as output:
-        run = Run(dataclasses.replace(settings, only=("medium",)), Path(output))
-        run.measure([sys.argv[1]], ["speed"])
+        run = Run(settings, Path(output))
+        run.measure([sys.argv[1]], ["gpu"])
         results = json.loads(Path(output, "results.json").read_text())
-    rows = results["sections"]["speed"]
-    for row, measured in zip(rows, run.sections["speed"], strict=True):
+    rows = results["sections"]["gpu"]
+    for row, measured in zip(rows, run.sections["gpu"], strict=True):
         row["passed"] = not measured.is_broken
     print(json.dumps(rows))

@@ -21,7 +21,7 @@ from benchmarks.worker.steps import layer_step
 from keras.src.testing.gpu_test_case import simulated_gpu
 
 BACKEND = keras.backend.backend()
-# The events of cuDNN's forward and backward passes.
+# Patterns for the profiler's names of cuDNN's forward and backward passes.
 REAL = {
     "torch": (r"^aten::_cudnn_rnn$", r"^aten::_cudnn_rnn_backward$"),
     "jax": (r"keras_rnn\b", r"keras_rnn_bwd\b"),
@@ -49,7 +49,7 @@ def jax_events(run: Callable[[], None], directory: str) -> set[str]:
         run()
     (path,) = Path(directory).rglob("*.xplane.pb")
     profile = jax.profiler.ProfileData.from_file(str(path))
-    # A GPU's event is named for its kernel, and has the op among its stats.
+    # On a GPU, an event has the kernel's name. XLA's op is in its statistics.
     return {
         name
         for plane in profile.planes
@@ -77,7 +77,7 @@ def trace(case: Case, use_cudnn: Any, passes: tuple[str, str]) -> dict:
     def run() -> None:
         framework.wait(step.call())
 
-    run()  # Tracing and compiling must leave no event.
+    run()  # The first call traces and compiles, so it is not profiled.
     with tempfile.TemporaryDirectory() as directory:
         events = globals()[f"{BACKEND}_events"](run, directory)
     forward, backward, kernels = (
@@ -103,7 +103,7 @@ def main() -> None:
     cases = grid([shape], ["training"], ["unmasked", "masked"], cells)
     with simulated_gpu() if simulate else contextlib.nullcontext():
         traces = [trace(case, "auto", passes) for case in cases]
-        # The control, in which the profiler must not see cuDNN.
+        # As a control, the profiler must not see cuDNN with use_cudnn=False.
         traces.append(trace(cases[0], False, passes))
     print(json.dumps(traces))
 

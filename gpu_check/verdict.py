@@ -32,7 +32,7 @@ def judge_traces(answer: Answer) -> dict[str, Any]:
 
 
 def judge_timings(answer: Answer, device: str) -> dict[str, Any]:
-    """A slow case is only reported."""
+    """Fails on an error or a wrong result. Slowness is only reported."""
     problems = [answer.error] if answer.error else []
     for row in answer.value or []:
         name = " ".join(row["labels"].values())

@@ -37,7 +37,7 @@ def speed_row(shape="medium", device="cpu", **times):
 
 def verdict(words, *rows):
     (target,) = [target for target in TARGETS if words in target.title]
-    return judge(target, {"speed": list(rows)})
+    return judge(target, {target.section: list(rows)})
 
 
 class FakeWorker:
@@ -94,7 +94,7 @@ def test_a_lower_limit_takes_the_lowest_case(time, status):
 )
 def test_the_gpu_target_needs_a_gpu(device, status):
     row = speed_row(device=device, build=1, dense=1)
-    assert verdict("On a GPU", row).status == status
+    assert verdict("On a GPU: unmasked", row).status == status
 
 
 def test_a_failure_of_this_build_fails_the_target():

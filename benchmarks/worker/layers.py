@@ -29,6 +29,9 @@ def make_layer(case: Case) -> Any:
             dtype=case.dtype,
             **options,
         )
+    elif case.is_bidirectional:
+        forward = getattr(keras.layers, detail)(units, **cell, **options)
+        layer = keras.layers.Bidirectional(forward, dtype=case.dtype)
     else:
         options |= _OPTIONS.get(detail, {})
         layer = getattr(keras.layers, kind)(units, **cell, **options)

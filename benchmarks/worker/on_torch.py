@@ -46,6 +46,7 @@ def bare_call(case: Case, packed: bool) -> Callable[[], list]:
         case.shape.features,
         case.shape.units,
         num_layers=2 if "stacked" in case.cell else 1,
+        bidirectional=case.is_bidirectional,
         batch_first=True,
         device=_DEVICE,
     ).train(case.training)

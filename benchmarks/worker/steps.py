@@ -44,6 +44,14 @@ def layer_step(case: Case) -> Step:
     return Step(lambda: step(*tensors), layer)
 
 
+def loop_step(case: Case) -> Step:
+    step = layer_step(case)
+    for layer in step.layer._flatten_layers():
+        if isinstance(layer, keras.layers.RNN):
+            layer.use_cudnn = False
+    return step
+
+
 def products_step(case: Case) -> Step:
     mask = make_data(case).mask
     layer = Products(case)
@@ -169,6 +177,7 @@ def _autotuning() -> Iterator[None]:
 
 KINDS: dict[str, Callable[..., Step]] = {
     "layer": layer_step,
+    "loop": loop_step,
     "products": products_step,
     "changing": changing_step,
     "tuned": functools.partial(tuned, layer_step),
