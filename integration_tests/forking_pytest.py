@@ -6,17 +6,28 @@ imported after the fork, so each run sees the files as they are by then.
 """
 
 import collections
+import gc
 import importlib
 import os
 import signal
 import sys
+import zlib
 
 import pytest
 
 BACKEND = os.environ["KERAS_BACKEND"]
 FRAMEWORK = {"tensorflow": ["tensorflow"], "torch": ["torch._dynamo"]}
-# Keras imports these on every backend, if they are installed.
-SHARED = ["jax", "h5py", "matplotlib.pyplot", "rich.console", "scipy.stats"]
+# The slow imports that Keras and its tests make on every backend.
+SHARED = [
+    "absl.testing.parameterized",
+    "h5py",
+    "jax",
+    "jax.experimental.pallas.ops.tpu.splash_attention",
+    "optree",
+    "rich.console",
+    "rich.table",
+    "scipy.signal",
+]
 SECONDS_PER_RUN = 3600
 
 
@@ -40,6 +51,26 @@ class Sample:
             pytest.skip("Outside the sample.")
 
 
+class Rotation:
+    """`--turn=I/N` runs about one test in N, and each file named by `--whole`.
+
+    A test's name decides its turn, so any N turns in a row run every test.
+    """
+
+    def pytest_addoption(self, parser):
+        parser.addoption("--turn", default="0/1")
+        parser.addoption("--whole", action="append", default=[])
+
+    def pytest_collection_modifyitems(self, config, items):
+        turn, turns = map(int, config.getoption("turn").split("/"))
+        items[:] = [
+            item
+            for item in items
+            if item.nodeid.split("::")[0] in config.getoption("whole")
+            or (zlib.crc32(item.nodeid.encode()) - turn) % turns == 0
+        ]
+
+
 def run(arguments):
     signal.alarm(SECONDS_PER_RUN)
     with open(sys.argv[1], "w") as log:
@@ -48,7 +79,9 @@ def run(arguments):
     import keras
 
     print("Imported", keras.__file__, "on", keras.backend.backend())
-    return pytest.main(arguments, plugins=[Sample()])
+    status = pytest.main(arguments, plugins=[Sample(), Rotation()])
+    sys.stdout.flush()
+    return status
 
 
 if __name__ == "__main__":
@@ -57,7 +90,10 @@ if __name__ == "__main__":
     for module in FRAMEWORK.get(BACKEND, []) + SHARED:
         importlib.import_module(module)
     del sys.modules["keras"]
+    # Otherwise the garbage collector of each run would scan these modules.
+    gc.freeze()
     for line in sys.stdin:
         if not (child := os.fork()):
-            sys.exit(run(line.split()))
+            # An orderly exit would spend a second on unloading the framework.
+            os._exit(run(line.split()))
         print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)

@@ -21,6 +21,8 @@ BACKENDS = ("tensorflow", "jax", "torch", "numpy")
 NAMES = [patch.stem for patch in PROJECT.patches]
 NOTHING_COLLECTED = "5\n"
 TESTS = "*_test.py"
+# In `prefixes`, a test whose file is unchanged runs once in this many patches.
+TURNS = 16
 WITHOUT_TESTS = f":(exclude){TESTS}"
 on_each_backend = pytest.mark.parametrize(
     "backend", BACKENDS, ids="on_{}".format
@@ -53,7 +55,16 @@ def run_tests(tree):
 
     @functools.cache
     def server(backend):
-        settings = {"KERAS_BACKEND": backend, "PYTHONPATH": f"{tree}:{ROOT}"}
+        settings = {
+            "KERAS_BACKEND": backend,
+            "PYTHONPATH": f"{tree}:{ROOT}",
+            # Most files and most JAX programs are the same as in the run
+            # before, so keep what Python and JAX have compiled.
+            "PYTHONDONTWRITEBYTECODE": "",
+            "JAX_COMPILATION_CACHE_DIR": str(tree / ".git/jax-cache"),
+            "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+            "JAX_PERSISTENT_CACHE_MIN_ENTRY_SIZE_BYTES": "-1",
+        }
         process = subprocess.Popen(
             [sys.executable, "-m", "integration_tests.forking_pytest", log],
             cwd=tree,
@@ -137,11 +148,23 @@ def test_patch_passes_a_sample_of_its_tests(tree, run_tests, name):
     assert any(run_tests(name, b, ["--sample=3", *tests]) for b in backends)
 
 
+def all_tests(tree, name):
+    files = git(tree, "ls-tree", "-r", "--name-only", name).splitlines()
+    return [file for file in files if file.endswith("_test.py")]
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("name", NAMES)
+@on_each_backend
+def test_prefix_passes_its_tests_and_a_share(tree, run_tests, name, backend):
+    """Imports every test file, and runs in full those that the patch edits."""
+    options = [f"--whole={file}" for file in added_lines(tree, name, TESTS)]
+    options.append(f"--turn={NAMES.index(name)}/{TURNS}")
+    run_tests(name, backend, options + all_tests(tree, name))
+
+
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("name", NAMES)
 @on_each_backend
 def test_prefix_passes_every_test(tree, run_tests, name, backend):
-    files = git(tree, "ls-tree", "-r", "--name-only", name).splitlines()
-    assert run_tests(
-        name, backend, [f for f in files if f.endswith("_test.py")]
-    )
+    assert run_tests(name, backend, all_tests(tree, name))

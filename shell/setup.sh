@@ -6,6 +6,9 @@ python=$venv/bin/python
 
 export OPENVINO_TELEMETRY_OPTOUT=1
 export TF_CPP_MIN_LOG_LEVEL=${TF_CPP_MIN_LOG_LEVEL:-2}
+# Compiling every module of every framework would double the time to install.
+# So Python compiles each at its first import, and must be free to keep it.
+unset PYTHONDONTWRITEBYTECODE
 
 fail() {
     echo "error: $*" >&2
@@ -42,7 +45,7 @@ set_up() (
     pins=$(cat requirements*.txt)
     if [[ ! -f $stamp || $(<"$stamp") != "$pins" ]]; then
         echo "Installing $1 into ${venv#"$root"/} ..." >&2
-        quietly "$python" -m pip install --requirement "$1"
+        quietly "$python" -m pip install --no-compile --requirement "$1"
         echo "$pins" >"$stamp"
     fi
 

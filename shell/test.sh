@@ -1,19 +1,23 @@
 #!/usr/bin/env bash
 # Usage: shell/test.sh [JOB...]
 # Sets up .venv, then runs the named jobs (default: all), two at a time.
-# `integration` stands for `series stock programs tooling`. `prefixes` takes
-# hours and runs only if named: every test, after every patch, on every backend.
+# `integration` stands for `series stock programs tooling`.
+# Two more jobs test the tree after every patch, on every backend, if named:
+#   prefixes      the patch's own test files, and a rotating share of the others
+#   all-prefixes  every test, which takes hours
 set -euo pipefail
 source "$(dirname -- "${BASH_SOURCE[0]}")/setup.sh"
 
-# Lint reports at once. Then the longest first, to keep both cores busy.
-all_jobs=(lint series tensorflow jax programs stock torch tooling numpy types)
+# Lint comes first for quick feedback. The others go from the longest to the
+# shortest, so that both cores stay busy until the end.
+all_jobs=(lint tensorflow stock jax series programs torch tooling numpy types)
 
 check() {
     local series=integration_tests/series_test.py
     local tooling=(integration_tests/{build,types,wheel}_test.py)
-    # One run, since they share the processes that run stock Keras.
-    local stock=(integration_tests/{differential,export,memory}_test.py)
+    # These run together, because they share the processes of stock Keras.
+    local stock=(integration_tests/{differential,export,memory}_test.py
+        integration_tests/{traced_graph,consumers}_test.py)
     case $1 in
         lint)
             local status=0
@@ -28,7 +32,12 @@ check() {
             pytest -q integration_tests keras_cudnn --ignore="$series" \
                 "${stock[@]/#/--ignore=}" "${tooling[@]/#/--ignore=}"
             ;;
-        prefixes-*) pytest -q "$series" -m exhaustive -k "on_${1#*-}" ;;
+        prefixes-*)
+            pytest -q "$series" -m exhaustive -k "a_share and on_${1##*-}"
+            ;;
+        all-prefixes-*)
+            pytest -q "$series" -m exhaustive -k "every_test and on_${1##*-}"
+            ;;
         *) KERAS_BACKEND=$1 pytest -q keras ;;
     esac
 }
@@ -49,11 +58,12 @@ jobs=()
 for job in "$@"; do
     case $job in
         integration) jobs+=(series stock programs tooling) ;;
-        prefixes) jobs+=(prefixes-{tensorflow,jax,torch,numpy}) ;;
+        prefixes | all-prefixes) jobs+=("$job"-{tensorflow,jax,torch,numpy}) ;;
         *)
             [[ " ${all_jobs[*]} " == *" $job "* ]] ||
                 fail "There is no job '$job'." \
-                    "Choose from: ${all_jobs[*]} integration prefixes."
+                    "Choose from: ${all_jobs[*]} integration prefixes" \
+                    "all-prefixes."
             jobs+=("$job")
             ;;
     esac
@@ -66,10 +76,12 @@ unset PYTHONPATH KERAS_BACKEND
 logs=$(mktemp -d)
 trap 'rm -rf "$logs"' EXIT
 export logs KERAS_HOME=$logs/keras-home PATH=$venv/bin:$PATH
-# Each job has one core, and the tests' shapes are too small to share out.
+# Each job has one core, and the tests' arrays are too small to need more.
 export OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 TF_NUM_INTRAOP_THREADS=1
+# The tests run each compiled program only once, so compiling is what takes the
+# time. XLA's older code generator needs about half as long as its default one.
 export XLA_FLAGS=${XLA_FLAGS:---xla_backend_optimization_level=0 \
---xla_cpu_multi_thread_eigen=false}
+--xla_cpu_use_fusion_emitters=false --xla_cpu_multi_thread_eigen=false}
 export -f check run_job
 
 echo "Running: $*"
