@@ -81,7 +81,8 @@ export OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 TF_NUM_INTRAOP_THREADS=1
 # The tests run each compiled program only once, so compiling is what takes the
 # time. XLA's older code generator needs about half as long as its default one.
 export XLA_FLAGS=${XLA_FLAGS:---xla_backend_optimization_level=0 \
---xla_cpu_use_fusion_emitters=false --xla_cpu_multi_thread_eigen=false}
+--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters=true \
+--xla_cpu_multi_thread_eigen=false}
 export -f check run_job
 
 echo "Running: $*"
