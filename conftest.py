@@ -24,10 +24,10 @@ pytest_plugins = ["integration_tests.markers"]
 
 
 class KerasTestModule(pytest.Module):
-    """A test file imported under its upstream name, but without its parents.
+    """Imports a test file under its name in Keras, but not its parents.
 
-    pytest would register this checkout's bare directories as `keras`,
-    `keras.src` and so on, hiding the installed packages.
+    By default, pytest would register this checkout's partial directories as
+    `keras`, `keras.src` and so on, hiding the installed packages.
     """
 
     def _getobj(self):

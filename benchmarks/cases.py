@@ -117,7 +117,7 @@ def make_mask(kind: Mask, batch: int, steps: int) -> np.ndarray | None:
 
 
 def _awkward_mask(batch: int, steps: int) -> np.ndarray:
-    """Has left padding, holes and, unless it is the only one, an empty row."""
+    """Has left padding and holes. With several rows, the last is empty."""
     random = np.random.default_rng(2)
     mask = np.zeros((batch, steps), bool)
     for row in mask[:-1] if batch > 1 else mask:

@@ -1,4 +1,4 @@
-"""What pip_build.py calls. Git and setuptools do the work."""
+"""The code behind pip_build.py, which drives git and setuptools."""
 
 import sys
 

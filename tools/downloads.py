@@ -1,4 +1,4 @@
-"""Archives pinned by their hash: a local copy, a cached one, or pip's."""
+"""Gets a hash-pinned archive from a local copy, the cache or pip."""
 
 import contextlib
 import hashlib
@@ -64,7 +64,7 @@ class Pin(NamedTuple):
                     " with the pinned setuptools wheel beside it."
                 )
             content = Path(directory, self.filename).read_bytes()
-        # A read-only home costs only another download next time.
+        # If the cache cannot be written, the next build just downloads again.
         with contextlib.suppress(OSError):
             self.cached.parent.mkdir(parents=True, exist_ok=True)
             partial = self.cached.with_suffix(f".{os.getpid()}")

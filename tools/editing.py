@@ -1,4 +1,4 @@
-"""The editing loop between patches/ and the git repository build/tree."""
+"""Keeps patches/ and the editable git repository build/tree in step."""
 
 import contextlib
 import os
@@ -12,7 +12,8 @@ from tools.git import git
 from tools.project import IMPORT_SHIM
 from tools.project import Project
 
-# The tree's HEAD and the patches' digest at the last --edit or --save.
+# This file records the tree's HEAD and the patches' digest as they were at the
+# last --edit or --save. It shows which of the two has changed since.
 _SYNCED = ".git/synced"
 
 
@@ -25,7 +26,8 @@ def edit(project: Project) -> None:
             "tree away to start again from patches/."
         )
     with series.assembled(project, project.patches) as fresh:
-        if tree.exists():  # In place, so that branches and stashes survive.
+        if tree.exists():
+            # Resetting the existing tree keeps its branches and stashes.
             git(tree, "reset", "--hard", _fetch(tree, fresh))
         else:
             (fresh / "keras/__init__.py").write_text(IMPORT_SHIM)
@@ -97,7 +99,10 @@ def rebase(project: Project) -> None:
 
 
 def _last_sync(tree: Path) -> list[str]:
-    """Also checks that all work in the tree is committed on a branch."""
+    """Returns the recorded HEAD and digest.
+
+    Raises unless all the work in the tree is committed on a branch.
+    """
     unfinished = ("rebase-merge", "rebase-apply", "sequencer", "MERGE_HEAD")
     if not tree.exists():
         problem = "does not exist. Run --edit first."

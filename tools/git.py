@@ -32,7 +32,7 @@ def git(tree: Path, *arguments: str | Path, stdin: bytes = b"") -> str:
     for role in ("AUTHOR", "COMMITTER"):
         environment |= {f"GIT_{role}_{k}": v for k, v in _IDENTITY.items()}
     environment |= {
-        # Named outright, so that git never finds an enclosing repository.
+        # Without this, git might find and change an enclosing repository.
         "GIT_DIR": ".git",
         "GIT_CONFIG_GLOBAL": os.devnull,
         "GIT_CONFIG_NOSYSTEM": "1",

@@ -24,8 +24,8 @@ def install_wheel(wheel: Path) -> None:
         )
     # With build/tree on its path, pip would take that for the installed Keras.
     environment = {k: v for k, v in os.environ.items() if k != "PYTHONPATH"}
-    # The first replaces even an equal version. The second adds only the
-    # dependencies that are missing.
+    # The first run of pip replaces Keras, even one of the same version. The
+    # second installs whichever dependencies are missing.
     for options in (["--force-reinstall", "--no-deps"], []):
         command = [sys.executable, "-m", "pip", "install", "--quiet", *options]
         result = subprocess.run(

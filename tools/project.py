@@ -79,7 +79,8 @@ class Project(NamedTuple):
 def unpack(project: Project, directory: Path) -> None:
     """Writes the release's source distribution to `directory`."""
     if not project.release.is_at_hand():
-        project.setuptools.read()  # One connection fills the whole cache.
+        # Fetch setuptools now too, so that later builds need no network.
+        project.setuptools.read()
     with tarfile.open(fileobj=io.BytesIO(project.release.read())) as archive:
         for member in archive:
             if content := archive.extractfile(member):

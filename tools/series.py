@@ -13,7 +13,7 @@ from tools.git import git
 from tools.project import Project
 from tools.project import unpack
 
-# What interpreters, checkers, editors and file managers leave behind.
+# Files that tools and editors leave behind, and that no patch should include.
 LITTER = ["__pycache__", "*.pyc", ".*_cache", ".hypothesis", ".coverage"]
 LITTER += [".idea", ".vscode", ".DS_Store", ".*.sw?", ".#*", "*~"]
 _DATE_HEADER = f"\nDate: {DATE}\n".encode()
@@ -32,7 +32,7 @@ def assembled(project: Project, patches: list[Path]) -> Iterator[Path]:
         for patch in patches:
             try:
                 mail = patch.read_bytes().removeprefix(codecs.BOM_UTF8)
-                if not mail.strip():  # `git am` would pass over it.
+                if not mail.strip():  # `git am` would skip it silently.
                     raise PatchSetError("It is empty.")
                 git(tree, "am", "--patch-format=mbox", stdin=mail)
             except PatchSetError as error:
@@ -44,7 +44,7 @@ def assembled(project: Project, patches: list[Path]) -> Iterator[Path]:
 
 
 def format_patches(scratch: Path, tip: str) -> dict[str, bytes]:
-    """The files for patches/. Leaves `scratch` with them applied."""
+    """Returns the files for patches/, and applies them to `scratch`."""
     git(scratch, "reset", "--hard", "release")
     patches = {}
     commits = git(scratch, "rev-list", "--reverse", tip).split()[1:]
@@ -59,7 +59,8 @@ def format_patches(scratch: Path, tip: str) -> dict[str, bytes]:
         )
         mail = (scratch / name).read_bytes()
         mail = re.sub(rb"\nDate: .*\n", _DATE_HEADER, mail, count=1)
-        # A failure leaves HEAD at the commit before, which differs too.
+        # Apply the patch and compare the result with the commit. If `git am`
+        # fails, HEAD stays at the previous commit, so the comparison fails too.
         with contextlib.suppress(PatchSetError):
             git(scratch, "am", stdin=mail)
         if _essence(scratch, "HEAD") != _essence(scratch, commit):
@@ -77,7 +78,7 @@ def _essence(tree: Path, commit: str) -> list[str]:
 
 
 def added_files(tree: Path) -> dict[str, bytes]:
-    """What the series adds to the package, which keras/ mirrors."""
+    """Returns the files that the series adds, which keras/ mirrors."""
     stock = git(tree, "ls-tree", "-rz", "--name-only", "release").split("\0")
     files = read_files(tree, "keras")
     return {name: files[name] for name in sorted(files.keys() - set(stock))}

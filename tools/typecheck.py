@@ -18,7 +18,7 @@ _PACKAGES = ("benchmarks", "examples", "gpu_check", "keras_cudnn", "tools")
 
 
 def lay_out(project: Project, tree: Path, copy: Path) -> list[str]:
-    """Fills `copy`, with Keras as it is installed. Returns what to check."""
+    """Copies `tree` in the wheel's layout, and returns the paths to check."""
     litter = shutil.ignore_patterns("*_test.py", *series.LITTER)
     shutil.copytree(tree / "keras/api", copy / "keras", ignore=litter)
     shutil.copytree(tree / "keras/src", copy / "keras/src", ignore=litter)

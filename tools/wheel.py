@@ -14,7 +14,7 @@ from tools.errors import PatchSetError
 from tools.errors import listing
 from tools.project import Project
 
-# In the wheel's .dist-info: tells whether an installed copy is current.
+# This file in the wheel's .dist-info shows whether an installed copy is stale.
 DIGEST_NAME = "SOURCE_DIGEST"
 _PACKAGES = "[tool.setuptools.package-dir]\n"
 _COMMAND = f"""\
@@ -52,13 +52,14 @@ def _add_our_files(project: Project, tree: Path) -> None:
     (tree / "pyproject.toml").write_text(settings, "utf-8")
     shutil.copytree(project.root / "keras_cudnn", tree / "keras_cudnn")
     shutil.copy(project.root / "setup.cfg", tree)
-    # setuptools carries these over to .dist-info, and leaves METADATA alone.
+    # setuptools copies extra files in .egg-info to the wheel's .dist-info, so
+    # these two get there without any change to the release's metadata.
     shutil.copy(project.root / "LICENSE", tree / "keras.egg-info")
     (tree / "keras.egg-info" / DIGEST_NAME).write_text(source_digest(project))
 
 
 def lacks_setuptools(project: Project) -> bool:
-    """Whether neither the pinned one nor a recent installed one is there."""
+    """Whether building would have to download the pinned setuptools."""
     if project.setuptools.is_at_hand():
         return False
     probe = [
@@ -72,7 +73,8 @@ def lacks_setuptools(project: Project) -> bool:
 
 def _run_setuptools(project: Project, tree: Path) -> None:
     environment = os.environ | {"SOURCE_DATE_EPOCH": "1767225600"}
-    # -I finds the installed setuptools even in pip's isolated builds.
+    # pip's isolated builds hide installed packages through PYTHONPATH. Python's
+    # -I ignores that variable, and so finds an installed setuptools.
     isolation = "-I"
     if project.setuptools.is_at_hand() or lacks_setuptools(project):
         pinned, isolation = tree.parent / "setuptools", "-SP"
@@ -92,7 +94,7 @@ def _run_setuptools(project: Project, tree: Path) -> None:
 
 
 def source_digest(project: Project) -> str:
-    """Covers all that shapes the wheel's code, and needs no release."""
+    """Hashes our part of the wheel: its version, patches and command."""
     command = series.read_files(project.root, "keras_cudnn")
     sources = project.wheel_version, project.digest(), command
     return hashlib.sha256(repr(sources).encode()).hexdigest()

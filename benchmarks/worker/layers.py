@@ -44,7 +44,7 @@ def make_layer(case: Case) -> Any:
 
 
 class Products(keras.layers.Layer):
-    """All of a cell's matrix products, as if no step waited for another."""
+    """Does a cell's arithmetic for all steps at once, as a lower bound."""
 
     def __init__(self, case: Case) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""The kinds of contender: each is made ready, then called again and again."""
+"""Builds each kind of contender as a `Step`, whose call is then timed."""
 
 import contextlib
 import functools
