@@ -1,4 +1,4 @@
-"""Shows the error and the report. With arguments, it is `keras-cudnn`."""
+"""Shows the error, the report and the fix. With arguments, is `keras-cudnn`."""
 
 import sys
 
@@ -16,23 +16,34 @@ def show_example() -> int:
     )
     try:
         encoder(np.ones((8, 20, 16)), training=True)
-    except NotImplementedError as error:
+    except keras.utils.CudnnUnavailableError as error:
         print(error)
 
-    print("\nkeras.utils.explain_cudnn(model) needs no GPU:\n")
+    print("\nA model from a tutorial. Its report needs no GPU:\n")
     model = keras.Sequential(
         [
+            keras.Input((20,), dtype="int32"),
             layers.Embedding(1000, 32, mask_zero=True),
             layers.Bidirectional(
-                layers.LSTM(64, return_sequences=True, name="lstm"),
+                layers.LSTM(64, recurrent_dropout=0.2, name="lstm"),
                 name="encoder",
             ),
-            layers.LSTM(32, activation="relu", name="summary"),
+            layers.RepeatVector(5),
+            layers.LSTM(32, unroll=True, name="decoder"),
             layers.Dense(1),
         ],
-        name="classifier",
+        name="tutorial",
     )
     keras.utils.explain_cudnn(model).summary()
+
+    print("\nThe converter keeps its weights and its predictions:\n")
+    words = np.random.default_rng(0).integers(1000, size=(8, 20))
+    result = keras.utils.convert_to_cudnn(model, sample=words)
+    print(result)
+
+    report = keras.utils.explain_cudnn(result.model, backend="torch")
+    report.raise_if_incompatible(strict=True)
+    print("\nThe new model passes the strict gate for an NVIDIA GPU.")
     return 0
 
 

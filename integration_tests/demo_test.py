@@ -1,5 +1,6 @@
 """The program behind shell/demo.sh."""
 
+import re
 import runpy
 import sys
 
@@ -26,8 +27,11 @@ def test_example(demo):
     status, output = demo()
     assert status == 0
     assert "Layer 'encoder' (LSTM) has use_cudnn=True" in output
-    assert "encoder/backward_lstm" in output
-    assert "The mask ends at encoder" in output
+    assert "decoder: - unroll=True" in output
+    assert "recurrent_dropout: 0.2 -> 0.0" in output
+    drift = re.search(r"Largest change in an output: (\S+)\.", output)[1]
+    assert float(drift) < 1e-5
+    assert output.endswith("passes the strict gate for an NVIDIA GPU.")
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""What the first release, 3.16.0+cudnn.1, promised. Additions are free.
+"""What the releases have promised. A release adds to it, and removes nothing.
 
 released_api_test.py runs this file with pytest, once for each backend.
 """
@@ -21,17 +21,24 @@ NAMES = """
     config.cudnn_fallback config.cudnn_fallback_scope config.set_cudnn_fallback
     config.enable_rnn_autotune config.disable_rnn_autotune
     config.is_rnn_autotune_enabled utils.explain_cudnn
+    config.enable_rnn_mask_propagation config.disable_rnn_mask_propagation
+    config.is_rnn_mask_propagation_enabled
+    utils.convert_to_cudnn utils.CudnnUnavailableError
 """.split()
 CODES = """
     activation recurrent_activation recurrent_dropout implementation unroll
     reset_after cell no_gpu no_cuda disabled amd_gpu not_nvidia no_kernel dtype
     precision empty_input shape device xla tracing export transform mask
-    kernel_failed
+    kernel_failed layer_type not_built not_examined use_cudnn
 """.split()
-REPORT_KEYS = {"name", "backend", "machine_blockers", "layers", "cell_layers"}
+REPORT_KEYS = """
+    name backend machine_blockers layers cell_layers other_layers not_examined
+    assumes_gpu lost_masks masks_not_followed
+""".split()
 LAYER_KEYS = """
     path layer_type use_cudnn uses_cudnn would_use_with_gpu blockers
-    input_conditions note last_runtime tuning
+    input_conditions note last_runtime tuning training inference costs
+    equivalent
 """.split()
 has_kernels = pytest.mark.skipif(
     keras.backend.backend() == "numpy", reason="NumPy has only the loop."
@@ -73,7 +80,7 @@ def test_report_keys():
     model = keras.Sequential([keras.layers.LSTM(2, "relu"), cells])
     report = keras.utils.explain_cudnn(model)
     data = json.loads(json.dumps(report.to_dict()))
-    assert REPORT_KEYS <= set(data) & set(dir(report))
+    assert set(REPORT_KEYS) <= set(data) & set(dir(report))
     for group in "layers", "cell_layers":
         (entry,), (as_data,) = getattr(report, group), data[group]
         assert set(LAYER_KEYS) <= set(as_data) & set(dir(entry))
@@ -81,6 +88,22 @@ def test_report_keys():
     assert {"kind", "code", "message", "fix"} <= set(blocker)
     with pytest.raises(NotImplementedError, match="activation='relu'"):
         report.raise_if_incompatible()
+
+
+def test_conversion_fields():
+    layer = keras.layers.LSTM(2, "relu", unroll=True, name="a")
+    layer.build(X.shape)
+    result = keras.utils.convert_to_cudnn(layer, retrain=False, sample=None)
+    assert (result.model.unroll, result.drift) == (False, None)
+    assert result.changes[0]._asdict() == {
+        "path": "a",
+        "argument": "unroll",
+        "old": True,
+        "new": False,
+        "keeps_predictions": True,
+    }
+    (left,) = result.remaining
+    assert (left.path, left.blocker.code) == ("a", "activation")
 
 
 @has_kernels

@@ -1,10 +1,12 @@
 """Saves or loads recurrent models with whichever Keras is on the path.
 
 Usage: saved_models.py (save DIRECTORY | load DIRECTORY)...
-Each step writes its predictions to DIRECTORY/STEP.npz.
+Each step writes its predictions to DIRECTORY/STEP.npz. A Keras that has the
+converter also saves a converted model, and one that remembers mask propagation.
 """
 
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -29,15 +31,42 @@ INPUTS = np.random.default_rng(0).normal(size=(2, 5, 3)).astype("float32")
 INPUTS[0, 3:] = 0
 
 
-def save(name, path):
+def build(body):
     inputs = keras.Input(batch_shape=INPUTS.shape)
-    model = keras.Model(inputs, MODELS[name](inputs))
-    model.save(path)
+    return keras.Model(inputs, body(inputs))
+
+
+def slow(x):
+    cells = [layers.LSTMCell(4, recurrent_dropout=0.1), layers.GRUCell(2)]
+    x = layers.RNN(cells, return_sequences=True)(x)
+    return layers.Bidirectional(layers.LSTM(2, unroll=True))(x)
+
+
+def propagating():
+    stack = [layers.GRU(4, return_sequences=True), layers.GRU(2)]
+    first = keras.Input(batch_shape=INPUTS.shape)
+    keras.config.enable_rnn_mask_propagation()
+    model = keras.Sequential([first, layers.Masking(), *stack])
+    keras.config.disable_rnn_mask_propagation()
     return model
 
 
-def load(name, path):
-    return keras.saving.load_model(path)
+def save(directory):
+    makers = {name: partial(build, body) for name, body in MODELS.items()}
+    if convert := getattr(keras.utils, "convert_to_cudnn", None):
+        makers["converted"] = lambda: convert(build(slow)).model
+        makers["propagating"] = propagating
+    directory.mkdir(exist_ok=True)
+    for name, make in makers.items():
+        for file in (f"{name}.keras", f"{name}.h5"):
+            model = make()
+            model.save(directory / file)
+            yield file, model
+
+
+def load(directory):
+    for path in (*directory.glob("*.keras"), *directory.glob("*.h5")):
+        yield path.name, keras.saving.load_model(path)
 
 
 def predict_twice(model):
@@ -48,11 +77,6 @@ def predict_twice(model):
 if __name__ == "__main__":
     print("Imported", keras.__file__)
     for step, directory in zip(sys.argv[1::2], map(Path, sys.argv[2::2])):
-        obtain = {"save": save, "load": load}[step]
-        directory.mkdir(exist_ok=True)
-        predictions = {
-            file: predict_twice(obtain(name, directory / file))
-            for name in MODELS
-            for file in (f"{name}.keras", f"{name}.h5")
-        }
+        models = {"save": save, "load": load}[step](directory)
+        predictions = {file: predict_twice(model) for file, model in models}
         np.savez(directory / f"{step}.npz", **predictions)

@@ -1,4 +1,4 @@
-"""Models move between this build, stock Keras and the first release."""
+"""Models move between this build, stock Keras and the earlier releases."""
 
 import os
 import shutil
@@ -12,15 +12,18 @@ from integration_tests.checkouts import git
 from integration_tests.checkouts import unpack_release
 
 SCRIPT = ROOT / "integration_tests" / "saved_models.py"
-FIRST_RELEASE = "9b13931"
-# The file format is the same on all backends, and each costs six imports.
+RELEASES = ["9b13931", "d59233b"]
+# The file format is the same on all backends, so one is enough.
 BACKEND = os.environ.get("KERAS_BACKEND", "torch")
 
 
-@pytest.fixture
-def patched(wheel, tmp_path):
-    shutil.unpack_archive(wheel, tmp_path / "patched", "zip")
-    return tmp_path / "patched"
+@pytest.fixture(scope="module")
+def patched(wheel, tmp_path_factory):
+    """This build, with the models that it saves in the folder `ours` by it."""
+    build = tmp_path_factory.mktemp("saved_models") / "patched"
+    shutil.unpack_archive(wheel, build, "zip")
+    run_with(build, "save", "ours")
+    return build
 
 
 def run_with(build, *steps):
@@ -29,33 +32,37 @@ def run_with(build, *steps):
     assert f"Imported {build / 'keras/__init__.py'}" in output
 
 
-def assert_same_predictions(directory):
+def names_that_differ(directory):
     saved = dict(np.load(directory / "save.npz"))
     loaded = dict(np.load(directory / "load.npz"))
     assert not np.allclose(*saved["stateful.keras"])
-    for name in saved:
-        np.testing.assert_allclose(
-            loaded[name], saved[name], atol=1e-5, err_msg=name
-        )
+    return {n for n in saved if not np.allclose(loaded[n], saved[n], atol=1e-5)}
 
 
-def unpack_first_release(directory):
+def unpack_earlier_release(commit, directory):
     history = git(ROOT, "rev-list", "HEAD") if (ROOT / ".git").exists() else ""
-    if f"\n{FIRST_RELEASE}" not in f"\n{history}":
-        pytest.skip(f"Needs a full clone, with commit {FIRST_RELEASE}.")
+    if f"\n{commit}" not in f"\n{history}":
+        pytest.skip(f"Needs a full clone, with commit {commit}.")
     source = directory.with_name("source")
-    git(ROOT, "archive", f"--output={source}.zip", FIRST_RELEASE)
+    git(ROOT, "archive", f"--output={source}.zip", commit)
     shutil.unpack_archive(f"{source}.zip", source)
     wheel = checkouts.python("pip_build.py", cwd=source).strip()
     shutil.unpack_archive(wheel, directory, "zip")
 
 
-@pytest.mark.parametrize("unpack", [unpack_release, unpack_first_release])
-def test_models_go_both_ways(patched, tmp_path, unpack):
-    other = tmp_path / "other"
-    unpack(other)
-    run_with(other, "save", "theirs")
-    run_with(patched, "load", "theirs", "save", "ours")
-    run_with(other, "load", "ours")
-    assert_same_predictions(tmp_path / "theirs")
-    assert_same_predictions(tmp_path / "ours")
+@pytest.mark.parametrize("release", ["stock", *RELEASES])
+def test_models_go_both_ways(patched, tmp_path, release):
+    other, ours = tmp_path / "other", patched.with_name("ours")
+    if release == "stock":
+        unpack_release(other)
+    else:
+        unpack_earlier_release(release, other)
+    run_with(other, "save", "theirs", "load", ours)
+    # They open such a model, but only this build passes its masks on.
+    assert names_that_differ(ours) == {"propagating.keras", "propagating.h5"}
+    # One new process with no setting is enough to load our own files in.
+    ours_too = ("load", ours) if release == "stock" else ()
+    run_with(patched, "load", tmp_path / "theirs", *ours_too)
+    assert names_that_differ(tmp_path / "theirs") == set()
+    if ours_too:
+        assert names_that_differ(ours) == set()

@@ -1,90 +1,154 @@
 """Says whether saved Keras models can use cuDNN, and where they read padding.
 
-It reads only the architecture: no weights, no custom objects, no code.
+A check reads only the architecture: no weights, no custom objects, no code.
 """
 
 import argparse
 import io
 import json
-import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from keras_cudnn import framework
+from keras_cudnn import rules
+from keras_cudnn.check import UNREADABLE
+from keras_cudnn.check import Checker
+from keras_cudnn.rules import CommandError
 
-PASSED, FAILED, UNREADABLE = 0, 1, 2
 STATUSES = (
-    "The exit status is 1 if a layer's configuration rules out cuDNN or no "
-    "recurrent layer could be examined, and 2 if a file cannot be read."
+    "The exit status is 1 if the arguments of an LSTM or GRU layer rule out "
+    "cuDNN, or if custom classes may hide all recurrent layers. Other "
+    "recurrent layers, such as an RNN of cells, fail only with --strict. It is "
+    "2 if a file cannot be read or written. After --fix, it is that of OUT."
 )
+
+
+class _Version(argparse.Action):
+    """Looks the version up only when asked, since that is slow."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> None:
+        print(version())
+        sys.exit()
+
+
+def version() -> str:
+    """Returns that of this build, even if another Keras is installed."""
+    if (rules.HOME / "patches").is_dir():
+        from tools.project import Project
+
+        return Project.load(rules.HOME).wheel_version
+    from importlib import metadata
+
+    found = metadata.distributions(name="keras", path=[str(rules.HOME)])
+    return next((each.version for each in found), "unknown")
 
 
 def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         "keras-cudnn", description=__doc__, epilog=STATUSES
     )
-    parser.add_argument(
+    add = parser.add_argument
+    add(
         "files",
         nargs="+",
         metavar="FILE",
-        help="a .keras file or folder, an .h5 file, or to_json() output",
+        help="a .keras or .h5 model, to_json() output, or a folder of models",
     )
-    parser.add_argument(
+    add(
         "--backend",
         choices=sorted(framework.FRAMEWORKS),
         help="judge for this backend, installed or not, on an NVIDIA GPU",
     )
-    parser.add_argument(
-        "--strict",
-        action="store_true",
-        help="exit with 1 unless every recurrent layer would reach cuDNN",
+    for flag, text in {
+        "--strict": "exit with 1 unless each recurrent layer would reach cuDNN",
+        "--fail-on-lost-masks": "exit with 1 if padding is read as data",
+        "--json": "print a JSON list with one object for each file",
+        "--quiet": "print only what fails",
+    }.items():
+        add(flag, action="store_true", help=text)
+    add(
+        "--fix",
+        metavar="OUT",
+        help="write a copy that can use cuDNN and predicts the same to the "
+        ".keras file OUT; this loads FILE in safe mode, and needs a framework",
     )
-    parser.add_argument(
-        "--json",
+    add(
+        "--retrain",
         action="store_true",
-        help="print a JSON list with one object for each file",
+        help="with --fix, also make the changes that call for fine-tuning",
     )
-    return parser.parse_args(arguments)
+    add("--version", action=_Version, nargs=0, help="print the build's version")
+    options = parser.parse_args(arguments)
+    if options.fix is not None and len(options.files) > 1:
+        parser.error("--fix takes one FILE")
+    if options.retrain and options.fix is None:
+        parser.error("--retrain needs --fix OUT")
+    return options
 
 
-def check(file: str, options: argparse.Namespace) -> dict[str, Any]:
-    """Prints what there is to say on a file, and returns it as data."""
-    from keras.src.saving.config_reader import UnreadableModelError
-    from keras.utils import explain_cudnn
+def check_files(options: argparse.Namespace) -> list[dict[str, Any]]:
+    backend = options.backend
+    # The plain gate is the same on every machine, so it need not ask this one.
+    if not backend and options.quiet and not (options.strict or options.json):
+        backend = framework.assume()
+    if not backend and (why := framework.why_keras_cannot_start()):
+        backend = framework.assume()
+        print(
+            f"Judging for {backend} on an NVIDIA GPU, since {why}. "
+            "--backend chooses another.",
+            file=sys.stderr,
+        )
+    if not backend:
+        framework.start_keras()
+        return Checker(options, None).check_all(options.files)
+    with rules.without_framework():
+        return Checker(options, backend).check_all(options.files)
 
-    try:
-        report = explain_cudnn(Path(file), backend=options.backend)
-    except UnreadableModelError as error:
-        print(error, file=sys.stderr)
-        return {"file": file, "status": UNREADABLE, "error": str(error)}
-    if not options.json:
-        if len(options.files) > 1:
-            print(f"\n==> {file!r} <==")
-        report.summary()
+
+def fix_file(options: argparse.Namespace) -> list[dict[str, Any]]:
+    from keras_cudnn import fix
+
+    source, target = Path(options.files[0]), Path(options.fix)
+    fix.check_paths(source, target)
+    if why := framework.why_keras_cannot_start():
+        raise CommandError(
+            f"--fix needs the patched Keras and a framework, but {why}. Run "
+            "`uvx --from PATCH_SET --with jax keras-cudnn ...`, where "
+            "PATCH_SET is the checkout or its git URL."
+        )
+    framework.start_keras()
+    from keras.src.utils.cudnn_report import text_view
+    from keras.src.utils.cudnn_report.phrases import printable
+
+    conversion = fix.convert_file(source, target, options.retrain)
+    if not (options.json or options.quiet):
+        page = conversion.outline()
+        title = f"{page.title} Saved as {options.fix!r}."
+        text_view.show(page._replace(title=title))
         sys.stdout.flush()
-    status = PASSED
-    try:
-        report.raise_if_incompatible(strict=options.strict)
-    except NotImplementedError as error:
-        status = FAILED
-        print(f"{file!r}: {str(error).splitlines()[0]}", file=sys.stderr)
-    return {"file": file, "status": status, **report.to_dict()}
+    elif not options.json:
+        for note in conversion.notes:
+            print(printable(note), file=sys.stderr)
+    checker = Checker(options, options.backend, shows_reports=False)
+    result = checker.check(options.fix)
+    return [
+        result | {"source": str(source), "conversion": conversion.to_dict()}
+    ]
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = parse(arguments)
-    try:
-        os.environ["KERAS_BACKEND"] = framework.choose()
-    except framework.NoFrameworkError as error:
-        print(error, file=sys.stderr)
-        return UNREADABLE
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
     # A layer's name may not fit the terminal's encoding.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    results = [check(file, options) for file in options.files]
+    try:
+        results = (check_files if options.fix is None else fix_file)(options)
+    except CommandError as error:
+        print(error, file=sys.stderr)
+        failure = {"status": UNREADABLE, "error": str(error)}
+        results = [{"file": file, **failure} for file in options.files]
     if options.json:
         print(json.dumps(results, indent=2))
     return max(result["status"] for result in results)

@@ -1,8 +1,10 @@
+import errno
 import json
 import os
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 import keras
@@ -87,22 +89,159 @@ def test_choice_of_framework(
 
 
 @pytest.mark.parametrize(
-    "variable, cause", [("", "needs a framework"), ("jax", "not installed")]
+    "variable, backend", [("", "tensorflow"), ("jax", "jax")]
 )
-def test_no_framework(command, monkeypatch, variable, cause):
+def test_no_framework(command, save, monkeypatch, tmp_path, variable, backend):
+    path = save(keras.layers.GRU(2, unroll=True))
     monkeypatch.setenv("KERAS_BACKEND", variable)
+    monkeypatch.setenv("KERAS_HOME", str(tmp_path))
     monkeypatch.setattr(framework, "find_spec", lambda name: None)
+    status, output, errors = command(path, "--json")
+    assert f"Judging for {backend}" in errors
+    expected = keras.utils.explain_cudnn(path, backend).to_dict()
+    assert json.loads(output) == [{"file": str(path), "status": 1, **expected}]
+    status, _, errors = command(path, "--fix", tmp_path / "new.keras")
+    assert status == 2
+    assert "--with jax" in errors
+
+
+def test_unknown_backend_in_the_environment(command, monkeypatch):
+    monkeypatch.setenv("KERAS_BACKEND", "pytorch")
     status, _, errors = command("model.keras")
     assert status == 2
-    assert cause in errors
+    assert "'pytorch', which is not installed" in errors
 
 
-def test_only_jax_no_settings_and_an_ascii_terminal(save, tmp_path):
+def test_help_and_status_agree_on_cells(command, save, capsys):
+    path = save(keras.layers.RNN(keras.layers.LSTMCell(2, "relu")))
+    assert command(path)[0] == 0
+    assert command(path, "--strict", "--backend=torch")[0] == 1
+    with pytest.raises(SystemExit):
+        command("--help")
+    text = " ".join(capsys.readouterr().out.split())
+    assert "an RNN of cells, fail only with --strict" in text
+
+
+def test_folder(command, save, tmp_path):
+    good = save(keras.layers.LSTM(2, name="a"))
+    model = keras.saving.load_model(save(keras.layers.GRU(2, "relu", name="b")))
+    (tmp_path / "deep").mkdir()
+    model.save(tmp_path / "deep/c", zipped=False)
+    model.save_weights(tmp_path / "deep/d.weights.h5")
+    (tmp_path / "deep/d.weights.h5").rename(tmp_path / "deep/weights.h5")
+    status, output, errors = command(tmp_path, "--json")
+    assert status == 1
+    assert [(r["file"], r["status"]) for r in json.loads(output)] == [
+        (str(good), 0),
+        (str(tmp_path / "b.keras"), 1),
+        (str(tmp_path / "deep/c"), 1),
+    ]
+    assert "Skipped" in errors
+    has_gpu = not keras.utils.explain_cudnn(model).machine_blockers
+    assert command(tmp_path)[1].count("This machine:") == (0 if has_gpu else 1)
+    (tmp_path / "empty").mkdir()
+    assert command(tmp_path / "empty")[0] == 2
+
+
+def test_quiet_and_lost_masks(command, tmp_path):
+    layers = keras.layers
+    stack = [layers.GRU(2, return_sequences=True, name="a"), layers.GRU(2)]
+    path = tmp_path / "m.keras"
+    keras.Sequential([keras.Input((3, 2)), layers.Masking(), *stack]).save(path)
+    assert command(path, "--quiet") == (0, "", "")
+    status, output, errors = command(path, "--quiet", "--fail-on-lost-masks")
+    assert (status, output) == (1, "")
+    assert "The mask ends at a" in errors
+
+
+def test_version(command, capsys):
+    with pytest.raises(SystemExit) as stop:
+        command("--version")
+    assert not stop.value.code
+    assert capsys.readouterr().out.startswith(f"{keras.__version__}+cudnn.")
+
+
+def test_fix(command, save, tmp_path):
+    path, new = save(keras.layers.LSTM(2, unroll=True)), tmp_path / "new.keras"
+    before = path.read_bytes()
+    status, output, _ = command(path, "--fix", new)
+    assert (status, path.read_bytes()) == (0, before)
+    assert "unroll: True -> False" in output
+    assert set(tmp_path.iterdir()) == {path, new}
+    x = np.ones((1, 3, 2), "float32")
+    a, b = (keras.saving.load_model(p).predict_on_batch(x) for p in (path, new))
+    np.testing.assert_allclose(a, b, atol=1e-6)
+
+
+def test_fix_has_the_status_of_its_output(command, save, tmp_path):
+    words = save(keras.layers.GRU(2, "relu")), "--fix", tmp_path / "new.keras"
+    assert command(*words)[0] == 1
+    status, output, _ = command(*words, "--retrain", "--json")
+    conversion = json.loads(output)[0]["conversion"]
+    assert (status, conversion["changes"][0]["new"]) == (0, "tanh")
+    assert "was replaced" in conversion["notes"][0]
+
+
+@pytest.mark.parametrize("link", [None, os.link, os.symlink])
+def test_fix_never_overwrites_its_input(command, save, tmp_path, link):
+    path = target = save(keras.layers.LSTM(2, unroll=True))
+    before = path.read_bytes()
+    if link:
+        link(path, target := tmp_path / "link.keras")
+    status, _, errors = command(path, "--fix", target)
+    assert (status, target.read_bytes()) == (2, before)
+    assert "it is the input" in errors
+
+
+@pytest.mark.parametrize(
+    "name, cause", [("a.h5", "end in .keras"), ("no/a.keras", "does not exist")]
+)
+def test_fix_refuses_a_bad_output(command, save, tmp_path, name, cause):
+    result = command(save(keras.layers.LSTM(2)), "--fix", tmp_path / name)
+    assert result[0] == 2
+    assert cause in result[2]
+
+
+def test_a_failed_fix_leaves_nothing(command, save, tmp_path, monkeypatch):
+    def fill_the_disk(model, path):
+        path.write_bytes(b"PK")
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    path, old = save(keras.layers.LSTM(2)), tmp_path / "old.keras"
+    old.write_text("earlier")
+    monkeypatch.setattr(keras.Model, "save", fill_the_disk)
+    status, _, errors = command(path, "--fix", old)
+    assert (status, old.read_text()) == (2, "earlier")
+    assert "No space left" in errors
+    assert set(tmp_path.iterdir()) == {path, old}
+
+
+def test_fix_loads_in_safe_mode(command, save, tmp_path):
+    path = save(keras.layers.Lambda(lambda x: x, output_shape=(3, 2)))
+    status, _, errors = command(path, "--fix", tmp_path / "new.keras")
+    assert status == 2
+    assert "safe mode" in errors
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_fix_says_that_it_lost_the_compile_settings(command, tmp_path):
+    def own_loss(y_true, y_pred):
+        return y_pred - y_true
+
+    model = keras.Sequential([keras.Input((3, 2)), keras.layers.GRU(2)])
+    model.compile("sgd", own_loss)
+    model.save(path := tmp_path / "m.keras")
+    status, _, errors = command(path, "--fix", tmp_path / "n.keras", "--quiet")
+    assert status == 0
+    assert "compile settings did not load" in errors
+    assert "own_loss" in errors
+
+
+def test_no_framework_is_imported_and_an_ascii_terminal(save, tmp_path):
     path = save(keras.layers.GRU(2, name="modèle"))
     script = (
-        "import sys; from keras_cudnn import __main__, framework; "
-        "framework.find_spec = {'jax': object()}.get; "
-        "print(__main__.main(), 'torch' in sys.modules)"
+        "import sys; from keras_cudnn.__main__ import main; "
+        "print(main(), {'jax', 'numpy', 'torch'} & set(sys.modules))"
     )
     variables = {"KERAS_HOME": str(tmp_path), "PYTHONIOENCODING": "ascii"}
     inherited = {k: v for k, v in os.environ.items() if k != "KERAS_BACKEND"}
@@ -114,4 +253,4 @@ def test_only_jax_no_settings_and_an_ascii_terminal(save, tmp_path):
     )
     assert "torch backend" in output
     assert r"mod\xe8le (GRU)" in output
-    assert output.endswith("\n0 False\n")
+    assert output.endswith("\n0 set()\n")

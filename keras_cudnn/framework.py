@@ -5,30 +5,54 @@ import os
 from importlib.util import find_spec
 from pathlib import Path
 
+from keras_cudnn import rules
+from keras_cudnn.rules import CommandError
+
 # Quickest to import first.
 FRAMEWORKS = ("jax", "torch", "tensorflow")
 
 
-class NoFrameworkError(Exception):
-    """Keras cannot be imported for want of a framework."""
-
-
-def choose() -> str:
+def choose() -> str | None:
     """Returns the user's backend if it is installed, or else one that is."""
     if named := os.environ.get("KERAS_BACKEND"):
-        if not _is_installed(named):
-            raise NoFrameworkError(
-                f"KERAS_BACKEND is {named!r}, which is not installed. Unset "
-                "it. --backend gives another backend's verdict without it."
-            )
-        return named
+        if _is_installed(named):
+            return named
+        if named in FRAMEWORKS:
+            return None
+        raise CommandError(
+            f"KERAS_BACKEND is {named!r}, which is not installed. Unset it, "
+            "or pass --backend for another backend's verdict."
+        )
     # Keras writes "tensorflow" to its settings whether that is there or not.
-    for name in (_configured(), *FRAMEWORKS, "openvino"):
-        if _is_installed(name):
-            return name
-    raise NoFrameworkError(
-        f"Keras needs a framework. Install one of {', '.join(FRAMEWORKS)}."
-    )
+    names = (_configured(), *FRAMEWORKS, "openvino")
+    return next(filter(_is_installed, names), None)
+
+
+def assume() -> str:
+    """Returns the backend to judge for when this machine cannot be asked."""
+    names = (os.environ.get("KERAS_BACKEND"), choose(), _configured())
+    return next((n for n in names if n and n in FRAMEWORKS), "tensorflow")
+
+
+def why_keras_cannot_start() -> str | None:
+    if rules.patched_keras() is None:
+        return "the installed Keras is not the patched one"
+    if choose() is None:
+        named = os.environ.get("KERAS_BACKEND")
+        return f"{named} is not installed" if named else "no framework is here"
+    return None
+
+
+def start_keras() -> None:
+    os.environ["KERAS_BACKEND"] = backend = str(choose())
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+    try:
+        import keras  # noqa: F401
+    except ImportError as error:
+        raise CommandError(
+            f"Keras does not start with {backend} ({error}). A check with "
+            "--backend needs no framework."
+        ) from error
 
 
 def _configured() -> str:

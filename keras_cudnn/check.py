@@ -1,0 +1,110 @@
+"""Checks saved models, and prints what there is to say about each.
+
+The report's modules are imported inside the functions, since the caller first
+decides whether they come with the whole of Keras or without a framework.
+"""
+
+import argparse
+import sys
+from pathlib import Path
+from typing import Any
+
+from keras_cudnn import folders
+
+PASSED, FAILED, UNREADABLE = 0, 1, 2
+
+
+class Checker:
+    def __init__(
+        self,
+        options: argparse.Namespace,
+        backend: str | None,
+        shows_reports: bool = True,
+    ) -> None:
+        """With no `backend`, it asks this machine, so Keras must be running."""
+        self.options, self.backend = options, backend
+        self.shows_reports = shows_reports and not (
+            options.json or options.quiet
+        )
+        self.has_shown_machine = False
+
+    def check_all(self, paths: list[str]) -> list[dict[str, Any]]:
+        results = []
+        for path in paths:
+            if found := folders.models_in(path):
+                checked = [self.check(file, True, True) for file in found]
+            else:
+                checked = [self.check(path, shows_name=len(paths) > 1)]
+            results += list(filter(None, checked)) or [
+                _unreadable(path, f"Cannot read {path!r}: it holds no model.")
+            ]
+        return results
+
+    def check(
+        self, file: str, shows_name: bool = False, may_skip: bool = False
+    ) -> dict[str, Any]:
+        """Returns the result as data, which is empty for a skipped file."""
+        from keras.src.utils.cudnn_report import config_reader
+
+        try:
+            report = self._report(file)
+        except config_reader.UnreadableModelError as error:
+            # A folder's other HDF5 files are checkpoints or data sets.
+            if may_skip and config_reader.ONLY_WEIGHTS in str(error):
+                print(f"Skipped {file!r}: it holds no model.", file=sys.stderr)
+                return {}
+            return _unreadable(file, str(error))
+        if self.shows_reports:
+            if shows_name:
+                print(f"\n==> {file!r} <==")
+            self._show(report)
+        status = PASSED
+        for failure in self._failures(report):
+            status = FAILED
+            # Unless it is quiet, the command has just given the reasons.
+            text = failure if self.options.quiet else failure.splitlines()[0]
+            print(f"{file!r}: {text}", file=sys.stderr)
+        return {"file": file, "status": status, **report.to_dict()}
+
+    def _report(self, file: str) -> Any:
+        from keras.src.utils.cudnn_report import saved_architecture
+        from keras.src.utils.cudnn_report.nvidia_gpu import NvidiaGpu
+        from keras.src.utils.cudnn_report.report import CudnnReport
+
+        if self.backend:
+            root = saved_architecture.from_file(Path(file))
+            return CudnnReport(root, NvidiaGpu(self.backend))
+        from keras.src.utils.cudnn_report.explain import explain_cudnn
+
+        return explain_cudnn(Path(file))
+
+    def _show(self, report: Any) -> None:
+        from keras.src.utils.cudnn_report import outline
+        from keras.src.utils.cudnn_report import text_view
+
+        page = outline.of(report)
+        if self.has_shown_machine:
+            page.sections.pop(outline.MACHINE, None)
+        self.has_shown_machine |= outline.MACHINE in page.sections
+        text_view.show(page)
+        sys.stdout.flush()
+
+    def _failures(self, report: Any) -> list[str]:
+        from keras.src.utils.cudnn_report import lost_masks_text
+        from keras.src.utils.cudnn_report.phrases import printable
+
+        failures = []
+        try:
+            report.raise_if_incompatible(strict=self.options.strict)
+        except NotImplementedError as error:
+            failures.append(str(error))
+        if self.options.fail_on_lost_masks and report.lost_masks:
+            lines = [f"'{report.name}' reads padding as data."]
+            lines += [f"  - {line}" for line in lost_masks_text.lines(report)]
+            failures.append("\n".join(map(printable, lines)))
+        return failures
+
+
+def _unreadable(file: str, error: str) -> dict[str, Any]:
+    print(error, file=sys.stderr)
+    return {"file": file, "status": UNREADABLE, "error": error}
