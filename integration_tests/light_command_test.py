@@ -1,6 +1,7 @@
 """What `keras-cudnn` and `import keras` need from the Python around them."""
 
 import ast
+import graphlib
 import importlib.util
 import json
 import shutil
@@ -85,14 +86,33 @@ def test_the_hook_runs_the_command(models):
     assert "activation='relu'" in output
 
 
+def imports_of(path):
+    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield node.module
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
 def test_no_added_file_imports_an_optional_module():
     sources = [p for p in ROOT.glob("keras/**/*.py") if "_test" not in p.name]
     assert sources
     for path in sources:
-        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                names = [getattr(node, "module", a.name) for a in node.names]
-                assert not {n.split(".")[0] for n in names} & OPTIONAL, path
+        # torch itself cannot start without ctypes.
+        allowed = (
+            {"ctypes"} if "torch" in path.relative_to(ROOT).parts else set()
+        )
+        packages = {name.split(".")[0] for name in imports_of(path)}
+        assert packages & OPTIONAL <= allowed, path
+
+
+def test_the_report_has_no_import_circle():
+    package = "keras.src.utils.cudnn_report"
+    paths = (ROOT / package.replace(".", "/")).glob("*.py")
+    graph = {f"{package}.{p.stem}": set(imports_of(p)) for p in paths}
+    order = list(graphlib.TopologicalSorter(graph).static_order())
+    assert order.index(f"{package}.verdict") < order.index(f"{package}.report")
 
 
 def test_keras_imports_without_lzma(models):

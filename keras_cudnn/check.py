@@ -54,16 +54,16 @@ class Checker:
                 print(f"Skipped {file!r}: it holds no model.", file=sys.stderr)
                 return {}
             return _unreadable(file, str(error))
-        if self.shows_reports:
-            if shows_name:
-                print(f"\n==> {file!r} <==")
-            self._show(report)
+        if self.shows_reports and shows_name:
+            print(f"\n==> {file!r} <==", flush=True)
         status = PASSED
         for failure in self._failures(report):
             status = FAILED
-            # Unless it is quiet, the command has just given the reasons.
+            # Unless the command is quiet, its report gives the reasons.
             text = failure if self.options.quiet else failure.splitlines()[0]
             print(f"{file!r}: {text}", file=sys.stderr)
+        if self.shows_reports:
+            self._show(report)
         return {"file": file, "status": status, **report.to_dict()}
 
     def _report(self, file: str) -> Any:
