@@ -12,6 +12,9 @@ import pytest
 from benchmarks.cases import make_mask
 from benchmarks.contest import Bench
 from benchmarks.contest import Contest
+from benchmarks.jobs import JOBS
+from benchmarks.jobs import price_of_tuning
+from benchmarks.jobs import whole_jobs
 from benchmarks.promises import sweep_cases
 from benchmarks.results import Row
 from benchmarks.settings import DEFAULT
@@ -119,6 +122,45 @@ def test_a_stock_failure_is_recorded():
     assert not row.is_broken and set(turns) == {"build"}
 
 
+def judge_jobs(**build):
+    """Judges one job, in which stock takes 10 s and 100 MiB and stays level."""
+
+    def worker(seconds=10, peak=100, growth=0, prediction=1.0):
+        outcome = {"seconds": seconds, "peak": peak * 2**20}
+        outcome["levels"] = [50 * 2**20, (50 + growth) * 2**20]
+        return lambda *_: outcome | {"predictions": [np.full(2, prediction)]}
+
+    settings = dataclasses.replace(DEFAULT, only=("trials",))
+    bench = Bench("jax", "cpu", worker(**build), worker(), settings)
+    sections = {"jobs": list(whole_jobs(bench))}
+    return [judge(t, sections).status for t in TARGETS if t.section == "jobs"]
+
+
+@pytest.mark.parametrize(
+    "build, statuses",
+    [
+        ({"seconds": 11, "peak": 141, "growth": 16}, "met met met"),
+        ({"seconds": 11.1}, "missed met met"),
+        ({"peak": 142}, "met missed met"),
+        ({"growth": 17}, "met met missed"),
+        ({"prediction": 1.1}, "failed failed failed"),
+    ],
+)
+def test_a_whole_job_is_judged_by_time_memory_and_results(build, statuses):
+    assert judge_jobs(**build) == statuses.split()
+
+
+@pytest.mark.parametrize("tuned_ms, steps", [(500, 64), (1000, None)])
+def test_the_steps_that_repay_tuning(tuned_ms, steps):
+    row = Row({}, "cpu", samples={"tuned": [tuned_ms], "default": [1000]})
+    row.details["first_call_seconds"] = {
+        "tuned": 6 + tuned_ms / 1e3,
+        "default": 2 + 1,
+    }
+    price = price_of_tuning(row, batches=8)
+    assert (price["start_up_seconds"], price["steps_to_repay"]) == (4, steps)
+
+
 def test_a_failure_names_no_directory():
     error = ValueError('Bad:\n  File "/home/a/b.py", line 1\nsee /home/a/c.py')
     assert summarize(error) == "ValueError: Bad: see c.py"
@@ -188,7 +230,8 @@ def test_the_resident_peak_counts_what_a_call_frees_again():
 def test_a_quick_run(tmp_path):
     output = python(
         *"-m benchmarks --quick --backends torch".split(),
-        *"--sections speed memory sweep footprint padding deciding".split(),
+        *"--sections jobs speed gpu memory sweep footprint".split(),
+        *"padding deciding".split(),
         "--output",
         tmp_path,
         cwd=ROOT,
@@ -202,8 +245,11 @@ def test_a_quick_run(tmp_path):
         assert {"build/stock", "build/dense"} <= row["ratios"].keys()
         assert row["details"]["runtime"].keys() == {"build"}
         assert "build" in row["details"]["error"]
+    assert {row["labels"]["job"] for row in sections["jobs"]} == set(JOBS)
+    for row in sections["gpu"]:
+        assert len(row["ratios"]) == 2 and "build" in row["details"]["error"]
     assert "worst first" in output
-    measured = {"sweep", "footprint", "padding", "deciding"}
+    measured = {"jobs", "sweep", "footprint", "padding", "deciding"}
     for target, result in zip(TARGETS, json.loads(text)["targets"]):
         elsewhere = any(n in target.title for n in ("JAX", "TensorFlow"))
         if target.section in measured and not elsewhere:

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import zipfile
 
+from integration_tests import warm_torch
 from tools.project import ROOT
 from tools.project import Project
 from tools.project import unpack_importable
@@ -88,7 +89,7 @@ def unpack_release(directory):
 
 def assert_tests_pass(file, backend):
     """Runs a file of this directory with pytest, in a process of `backend`."""
-    python(
+    (warm_torch.python if backend == "torch" else python)(
         *("-m", "pytest", "-q", "--tb=short", f"integration_tests/{file}"),
         cwd=ROOT,
         env={"KERAS_BACKEND": backend},

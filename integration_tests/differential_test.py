@@ -31,7 +31,10 @@ TOLERANCES = {"float32": 1e-4, "mixed_float16": 3e-2, "mixed_bfloat16": 0.2}
 
 
 class Intended(NamedTuple):
-    """Stock Keras is wrong, and gives the right answer for `reference`."""
+    """A kind of case in which stock Keras is wrong, and this build differs.
+
+    `reference` turns such a case into one for which stock Keras is right.
+    """
 
     reason: str
     backend: str
@@ -43,7 +46,7 @@ class Intended(NamedTuple):
 
 
 def has_own_kernel(case):
-    """Whether stock Keras may go around the cell, without a GPU."""
+    """Whether stock Keras may run this on a CPU without calling the cell."""
     return case.mask == "unmasked" and case.layer.startswith(("LSTM(", "GRU("))
 
 
@@ -91,7 +94,8 @@ INTENDED = [
         and has_own_kernel(case),
     ),
 ]
-# The backend, a program, and words of its result or error here but not there.
+# Each is a backend, a program, and words that only this build's result or error
+# contains.
 INTENDED_RESULTS = [
     ("torch", "LSTM(2, use_cudnn=True)(x)", "cuDNN cannot be used"),
     ("jax", "GRU(2, use_cudnn=True)(x)", "cuDNN cannot be used"),
@@ -163,11 +167,12 @@ EXTREMES = [
 
 
 def drawn(backend, layer, mask, sizes):
-    """A case whose other conditions are a seeded choice."""
+    """Picks a case's other conditions at random, the same in every run."""
     choose = random.Random(f"{backend} {layer} {mask} {sizes}").choice
     size, call = choose(sizes), choose(CALLS[backend])
     dtype = choose([*TOLERANCES, *["float32"] * 5])
-    # At a kink, rounding decides the gradient; many values make that likely.
+    # Where these activations bend, a rounding error changes the gradient. A
+    # large or half-precision case would be likely to hit such a point.
     if "relu" in layer or "hard_sigmoid" in layer:
         size, dtype = size.replace("real", "medium"), "float32"
     if "unroll" in layer and size != "step":
@@ -231,6 +236,31 @@ def layer_parameters():
             yield pytest.param(backend, case, id=name, marks=mark)
 
 
+def tuned_loops(backend, case):
+    """Names the loops that autotuning could put in this case's trace."""
+    is_plain = case.layer.startswith(("LSTM(", "GRU(")) and not (
+        "unroll" in case.layer or case.change in CHANGES
+    )
+    is_traced = case.call in ("compiled", "dynamic")
+    if not (is_plain and is_traced and case.size == "real"):
+        return []
+    is_padded = case.mask != "unmasked" and case.dtype == "float32"
+    if backend == "jax":
+        return ["lanes" if is_padded else "unrolled"]
+    if "dropout" in case.layer:
+        return []
+    if not is_padded or "reset_after" in case.layer:
+        return ["xla_loop"]
+    # The XLA loop compiles slowly, so it gets only one kind of padding.
+    return ["packed_loop"] + (["xla_loop"] if case.mask == "left" else [])
+
+
+def run_build(backend, loop, *program):
+    """`loop` names one that autotuning may choose, or is `None`."""
+    forcing = ("tuned:run_on", loop) if loop else ()
+    return run("build", backend, *forcing, *program)
+
+
 def assert_none(found):
     if found:
         pytest.fail("\n".join(found))
@@ -243,11 +273,14 @@ def on_stock(backend, *program):
     return outcome
 
 
-def assert_same(backend, *program, tolerance=TOLERANCES["float32"]):
+def assert_same(backend, *program, tolerance=TOLERANCES["float32"], loops=()):
+    """Compares the default, and each of autotuning's `loops`, with stock."""
     expected = on_stock(backend, *program)
-    actual = run("build", backend, *program)
     assert expected.values
-    assert_none(differences(actual, expected, tolerance))
+    for loop in (*loops, None):
+        actual = run_build(backend, loop, *program)
+        found = differences(actual, expected, tolerance)
+        assert_none([f"{loop or 'default'}: {text}" for text in found])
     return actual
 
 
@@ -256,7 +289,8 @@ def test_layer(backend, case):
     program, tolerance = "calls:call_layer", TOLERANCES[case.dtype]
     intended = next((i for i in INTENDED if i.applies(case)), None)
     if intended is None:
-        assert_same(backend, program, case, tolerance=tolerance)
+        loops = tuned_loops(backend, case)
+        assert_same(backend, program, case, tolerance=tolerance, loops=loops)
         return
     expected = on_stock(backend, program, intended.reference(case))
     actual = run("build", backend, program, case)
@@ -289,14 +323,16 @@ def test_nan_in_padding_changes_no_output(backend):
     clean = Case("LSTM()", "right", "real", call=CALLS[backend][0])
     dirty = clean._replace(change="nan_in_padding")
     expected = on_stock(backend, "calls:call_layer", clean)
-    actual = run("build", backend, "calls:call_layer", dirty)
-    for outcome in (expected, actual):
-        outcome.values = {
-            name: value
-            for name, value in outcome.values.items()
-            if "output" in name
-        }
-    assert_none(value_differences(actual, expected, TOLERANCES["float32"]))
+    tolerance = TOLERANCES["float32"]
+    for loop in (None, *tuned_loops(backend, dirty)):
+        actual = run_build(backend, loop, "calls:call_layer", dirty)
+        for outcome in (expected, actual):
+            outcome.values = {
+                name: value
+                for name, value in outcome.values.items()
+                if "output" in name
+            }
+        assert_none(value_differences(actual, expected, tolerance))
 
 
 @pytest.mark.parametrize("backend", TORCH_BY_DEFAULT)
@@ -348,7 +384,10 @@ def test_a_fused_optimizer_trains():
 )
 def test_program_on_padded_rows(backend, program, size):
     case = Case("LSTM()", "right", size, "sequences")
-    assert_same(backend, f"programs:{program}", case)
+    # The other programs use threads or transforms, which forcing leaves alone.
+    traced = case._replace(call=CALLS[backend][0])
+    loops = tuned_loops(backend, traced) if program == "second_order" else []
+    assert_same(backend, f"programs:{program}", case, loops=loops)
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

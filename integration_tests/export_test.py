@@ -23,7 +23,7 @@ ROUTES = {
     "jax": ("saved_model", "jax_export"),
     "openvino": ("openvino",),
 }
-# The index is the number of unknown axes.
+# A name's position is the number of leading axes whose size is unknown.
 SHAPES = ("static", "any_batch", "any_length")
 LAYERS = {
     "LSTM": ("LSTM()", "last"),
@@ -52,7 +52,7 @@ DEFAULT = [
 
 
 def more_cases():
-    """Each route, mask and shape, with the layers in turn."""
+    """Yields every route, mask and shape, rotating through the layers."""
     layers = itertools.cycle([*list(LAYERS)[:4], "LSTM"])
     masks = ("unmasked", "masked")
     for backend, routes in ROUTES.items():
@@ -66,7 +66,7 @@ def fault(keras, name):
     """Returns the kind of fault and its details, if there is one."""
     backend, route, layer, mask, shape = name.split()
     expression, returns = LAYERS[layer]
-    # torch unrolls the steps. The others choose by size while they trace.
+    # An export that unrolls the steps is slow, so it gets a short sequence.
     is_unrolled = backend in ("torch", "openvino") or layer == "unrolled"
     case = Case(expression, mask, "short" if is_unrolled else "real", returns)
     program = "exports:export_and_run", route, case, SHAPES.index(shape)

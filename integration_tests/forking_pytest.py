@@ -15,7 +15,6 @@ import zlib
 
 import pytest
 
-BACKEND = os.environ["KERAS_BACKEND"]
 FRAMEWORK = {"tensorflow": ["tensorflow"], "torch": ["torch._dynamo"]}
 # The slow imports that Keras and its tests make on every backend.
 SHARED = [
@@ -29,6 +28,10 @@ SHARED = [
     "scipy.signal",
 ]
 SECONDS_PER_RUN = 3600
+
+
+def slow_imports(backend):
+    return FRAMEWORK.get(backend, []) + SHARED
 
 
 class Sample:
@@ -87,7 +90,7 @@ def run(arguments):
 if __name__ == "__main__":
     # TensorFlow imports Keras if it can, which would fix the files too early.
     sys.modules["keras"] = None
-    for module in FRAMEWORK.get(BACKEND, []) + SHARED:
+    for module in slow_imports(os.environ["KERAS_BACKEND"]):
         importlib.import_module(module)
     del sys.modules["keras"]
     # Otherwise the garbage collector of each run would scan these modules.

@@ -5,23 +5,24 @@ import shutil
 import pytest
 
 from integration_tests import checkouts
+from integration_tests import warm_torch
 
-PROPERTY_TEST = "keras/src/layers/rnn/same_answer_property_test.py"
+PROPERTY_TEST = "keras/src/layers/rnn/glue/same_answer_property_test.py"
 MASKING = "backend/common/recurrent/masking.py"
-# The file, its text and the fault.
+# Each fault is a file, the right text in it, and the text that replaces that.
 FAULTS = {
     "mask not reversed": (
         MASKING,
-        "backend.ops.numpy.flip(mask, 1)",
-        "mask",
+        "backend.ops.numpy.flip(call.mask, 1)",
+        "call.mask",
     ),
     "zeros on the padding": (
         MASKING,
-        "(first, outputs, seen)",
-        "(first, outputs, seen * valid)",
+        "seen * valid if settings.zero_output_for_mask else seen",
+        "seen * valid",
     ),
     "dropout left out": (
-        "layers/rnn/describing.py",
+        "layers/rnn/glue/describing.py",
         "inputs = inputs * ops.expand_dims(",
         "ops.expand_dims(",
     ),
@@ -36,12 +37,11 @@ def test_is_caught(wheel, tmp_path, name):
     assert path.read_text().count(right) == 1
     path.write_text(path.read_text().replace(right, wrong))
     shutil.copy(checkouts.ROOT / PROPERTY_TEST, tmp_path / "property_test.py")
-    output = checkouts.python(
+    # All backends share this code, and torch is the quickest.
+    output = warm_torch.python(
         *("-m", "pytest", "-q", "--tb=short", "-k", "simulated"),
         "--disable-warnings",
         cwd=tmp_path,
-        # All backends share this code, and torch is the quickest.
-        env={"KERAS_BACKEND": "torch"},
         succeeds=False,
     )
     assert "Not equal to tolerance" in output

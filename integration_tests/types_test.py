@@ -9,12 +9,13 @@ from integration_tests.checkouts import PROJECT
 from tools import series
 from tools import typecheck
 
-DESCRIBING = "layers/rnn/describing.py"
-DISPATCH = "layers/rnn/dispatch.py"
+DESCRIBING = "layers/rnn/glue/describing.py"
+DISPATCH = "layers/rnn/glue/dispatch.py"
 LIMITS = "backend/common/recurrent/limits.py"
-# The file, the text whose first use is replaced, the mistake, and mypy's code.
+# Each is a file, some text in it, the mistake that replaces its first use, and
+# the code of the error that mypy must give.
 MISTAKES = {
-    "blocker code": (LIMITS, '"empty_input"', '"empty_inputs"', "arg-type"),
+    "blocker code": (LIMITS, '"transform"', '"transforms"', "arg-type"),
     "blocker kind": (
         "backend/common/cudnn.py",
         'Blocker("input"',
@@ -22,7 +23,7 @@ MISTAKES = {
         "arg-type",
     ),
     "comparison with no such kind": (
-        "layers/rnn/fallback.py",
+        "layers/rnn/glue/fallback.py",
         '.kind == "environment"',
         '.kind == "machine"',
         "comparison-overlap",
@@ -43,8 +44,8 @@ MISTAKES = {
     "runtime": (DISPATCH, ".ran(chosen.runtime)", '.ran("gpu")', "arg-type"),
     "implementation that may be None": (
         "backend/common/recurrent/select.py",
-        "if self.chosen else",
-        "if self.spec else",
+        "description if self.chosen else",
+        "description if self.spec else",
         "union-attr",
     ),
     "Keras function": (
@@ -54,7 +55,7 @@ MISTAKES = {
         "attr-defined",
     ),
     "backend function": (
-        DISPATCH,
+        DESCRIBING,
         "backend.ops.convert_to_tensor(",
         "backend.ops.convert_to_tensors(",
         "attr-defined",
@@ -66,7 +67,7 @@ MISTAKES = {
         "call-arg",
     ),
     "Keras module": (
-        DISPATCH,
+        DESCRIBING,
         "from keras.src import tree",
         "from keras.src.trees import tree",
         "import-not-found",
@@ -82,7 +83,7 @@ MISTAKES = {
 
 @pytest.fixture(scope="module")
 def planted(tmp_path_factory):
-    """Where each mistake is, and what one run of mypy says of them all."""
+    """Plants every mistake. Returns their places, and mypy's errors."""
     copy, places = tmp_path_factory.mktemp("types"), {}
     with series.assembled(PROJECT, PROJECT.patches) as tree:
         ours = typecheck.lay_out(PROJECT, tree, copy)

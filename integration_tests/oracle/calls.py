@@ -79,12 +79,12 @@ def call_layer(outcome, case):
         outcome.values["losses"] = to_array(sum(layer.losses))
         _update_weights_quietly(layer)
         results["after an update"] = infer(tensors, mask)
-        # These have the states of a stateful layer, and the dropout seeds.
+        # The variables hold a stateful layer's states, and the dropout seeds.
         results["left behind"] = {
             "variable": [v.value for v in layer.non_trainable_variables],
             "argument": tensors,
         }
-        # Read this late, to show a result that a later call wrote over.
+        # The results are read only now, to catch a later call overwriting one.
         for phase, groups in results.items():
             for group, members in groups.items():
                 for index, tensor in enumerate(members):
@@ -141,7 +141,9 @@ def _loss(outputs):
 def _update_weights_quietly(layer):
     for weight in layer.trainable_weights:
         if BACKEND == "torch":
-            weight.value.data.mul_(0.75)  # Does not count as a new version.
+            # Writing through `.data` hides the change from torch's version
+            # counter, so a cache that trusted the counter would be caught.
+            weight.value.data.mul_(0.75)
         else:
             weight.assign(weight.numpy() * 0.75)
 

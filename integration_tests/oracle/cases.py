@@ -26,7 +26,8 @@ CALLS = {
 
 
 class Case(NamedTuple):
-    # An expression. The units, `returns` and `dtype` are filled in.
+    # Python source, such as "LSTM()". The units, the `return_*` arguments and
+    # the dtype are filled in from the other fields.
     layer: str
     mask: str = "unmasked"
     size: str = "medium"
@@ -43,7 +44,7 @@ class Case(NamedTuple):
         return "-".join(words).replace(" ", "")
 
     def with_argument(self, argument):
-        """For a layer without a wrapper."""
+        """Adds an argument to the layer, which must not be Bidirectional."""
         name, _, arguments = self.layer.partition("(")
         return self._replace(layer=f"{name}({argument}, {arguments}")
 

@@ -127,7 +127,7 @@ def frozen(layer, outcome, stack):
 
 
 def _after_a_call(layer):
-    """A call leaves behind whatever an implementation keeps."""
+    """Calls the layer, so that anything it caches is there to be copied."""
     batch, steps, features = layer.get_build_config()["input_shape"]
     layer(np.ones((batch, steps, features), "float32"))
     return layer

@@ -23,7 +23,8 @@ def export_and_run(outcome, route, case, open_axes):
         model.add(keras.layers.Masking())
     model.add(make_layer(case))
     sample = _inputs(shape, "right")
-    # Other padding and other sizes show what a trace has taken for constant.
+    # A second batch, with other padding and sizes, catches an export that has
+    # frozen something about the first.
     other_shape = [n + 1 for n in shape[:open_axes]] + [*shape[open_axes:]]
     batches = sample, _inputs(other_shape, "holes")
     expected = [model.predict_on_batch(batch) for batch in batches]

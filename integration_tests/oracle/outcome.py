@@ -1,6 +1,7 @@
-"""What a program showed, and how two of those differ."""
+"""Records what a program did, and compares two such records."""
 
 import dataclasses
+import gc
 import importlib
 import pkgutil
 import re
@@ -15,7 +16,8 @@ class Outcome:
     # Arrays are compared up to rounding, and everything else exactly.
     values: dict = dataclasses.field(default_factory=dict)
     layouts: dict = dataclasses.field(default_factory=dict)
-    # This build may allow more than stock Keras, but not less.
+    # The in-place operations that worked. This build may allow more of them
+    # than stock Keras, but not fewer.
     allowed: set = dataclasses.field(default_factory=set)
     runtimes: set = dataclasses.field(default_factory=set)
     warnings: set = dataclasses.field(default_factory=set)
@@ -26,7 +28,13 @@ class Outcome:
 
 
 def is_patched():
-    return hasattr(importlib.import_module("keras").utils, "explain_cudnn")
+    """A worker's first request, which also imports Keras."""
+    # Scanning the framework's objects for garbage would slow every program.
+    gc.disable()
+    keras = importlib.import_module("keras")
+    gc.freeze()
+    gc.enable()
+    return hasattr(keras.utils, "explain_cudnn")
 
 
 def observe(program, *arguments):
