@@ -99,10 +99,9 @@ def test_no_added_file_imports_an_optional_module():
     sources = [p for p in ROOT.glob("keras/**/*.py") if "_test" not in p.name]
     assert sources
     for path in sources:
-        # torch itself cannot start without ctypes.
-        allowed = (
-            {"ctypes"} if "torch" in path.relative_to(ROOT).parts else set()
-        )
+        # torch cannot start without ctypes, and only tests load a simulator.
+        folders = set(path.relative_to(ROOT).parts)
+        allowed = {"ctypes"} if folders & {"torch", "testing"} else set()
         packages = {name.split(".")[0] for name in imports_of(path)}
         assert packages & OPTIONAL <= allowed, path
 

@@ -1,20 +1,18 @@
 """Models move between this build, stock Keras and the earlier releases."""
 
-import os
 import shutil
 
 import numpy as np
 import pytest
 
 from integration_tests import checkouts
+from integration_tests import warm_torch
 from integration_tests.checkouts import ROOT
 from integration_tests.checkouts import git
 from integration_tests.checkouts import unpack_release
 
 SCRIPT = ROOT / "integration_tests" / "saved_models.py"
 RELEASES = ["9b13931", "d59233b"]
-# The file format is the same on all backends, so one is enough.
-BACKEND = os.environ.get("KERAS_BACKEND", "torch")
 
 
 @pytest.fixture(scope="module")
@@ -27,8 +25,11 @@ def patched(wheel, tmp_path_factory):
 
 
 def run_with(build, *steps):
-    environment = {"KERAS_BACKEND": BACKEND, "PYTHONPATH": build}
-    output = checkouts.python(SCRIPT, *steps, cwd=build.parent, env=environment)
+    """The file format is the same on all backends, so one is enough."""
+    environment = {"PYTHONPATH": build}
+    output = warm_torch.python(
+        SCRIPT, *steps, cwd=build.parent, env=environment
+    )
     assert f"Imported {build / 'keras/__init__.py'}" in output
 
 
