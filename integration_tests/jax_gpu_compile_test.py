@@ -10,7 +10,7 @@ import re
 import numpy as np
 import pytest
 
-if not importlib.util.find_spec("jax_cuda12_plugin"):
+if not any(importlib.util.find_spec(f"jax_cuda{n}_plugin") for n in (12, 13)):
     pytest.skip("Run by shell/gpu_compile.sh", allow_module_level=True)
 
 import jax
@@ -19,12 +19,15 @@ from jax.experimental import topologies
 from jax.sharding import Mesh
 from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec
+from jaxlib import gpu_rnn
 
 import keras
 from keras import layers
+from keras.src.backend.jax.recurrent import internals
 from keras.src.testing.gpu_test_case import pretended_gpu
 
 BATCH, STEPS, FEATURES = 16, 20, 8
+VERSION = "" if internals.has_old_lowering() else "_v2"
 COLLECTIVES = r" (all-gather|all-to-all|collective-permute)(-start)?\("
 # The limits of compute capability 8.0.
 TARGET = """
@@ -104,7 +107,7 @@ class Program:
 def kernel_calls(text):
     """The forward and the backward custom calls, as lines."""
     return [
-        re.findall(f'.*custom_call_target="{target}".*', text)
+        re.findall(f'.*custom_call_target="{target}{VERSION}".*', text)
         for target in ("cudnn_rnn_ffi", "cudnn_rnn_bwd_ffi")
     ]
 
@@ -125,7 +128,7 @@ def transposed_buffers(text):
     found = []
     for call in sum(kernel_calls(text), []):
         buffers = buffers_of(call, text)
-        assert len(buffers) >= 10
+        assert len(buffers) >= 9
         for shape, layout in buffers:
             order = [int(axis) for axis in layout.split(",")]
             if order != sorted(order, reverse=True):
@@ -145,6 +148,7 @@ def conv():
     return layers.Conv1D(FEATURES, 3, padding="same")
 
 
+@pytest.mark.skipif(VERSION != "", reason="This JAX states the layouts")
 def test_jaxs_own_call_gets_a_transposed_operand(gpus):
     """Shows that the check of the layouts can fail."""
     program = Program(gru())
@@ -181,6 +185,12 @@ def test_every_buffer_is_row_major(gpus, make, masked, count):
         assert not transposed_buffers(text)
 
 
+def copies_of_reserve(text):
+    reserve = re.findall(r"f32\[\d+\]", kernel_calls(text)[0][0])
+    size = max(reserve, key=lambda shape: int(shape[4:-1]))
+    return re.findall(rf"= {re.escape(size)}\S* copy\(", text)
+
+
 def test_each_backward_pass_has_a_reserve_of_its_own(gpus):
     program = Program(lstm())
 
@@ -188,17 +198,29 @@ def test_each_backward_pass_has_a_reserve_of_its_own(gpus):
         y, pullback = jax.vjp(lambda w: program.forward(w, x, mask), weights)
         return pullback(y), pullback(y + 1)
 
-    forward, backward = kernel_calls(program.compile(twice, gpus[:1]))
+    text = program.compile(twice, gpus[:1])
+    forward, backward = kernel_calls(text)
     assert (len(forward), len(backward)) == (1, 2)
-    assert all("{5}: (8, {})" in call for call in backward)
     assert len({operands_of(call)[8] for call in backward}) == 2
+    assert copies_of_reserve(text)
 
 
 def test_one_backward_pass_does_not_copy_the_reserve(gpus):
     program = Program(lstm())
-    text = program.compile(program.gradients, gpus[:1])
-    reserve = operands_of(kernel_calls(text)[1][0])[8]
-    assert re.search(rf"{re.escape(reserve)} = \S+ get-tuple-element", text)
+    assert not copies_of_reserve(program.compile(program.gradients, gpus[:1]))
+
+
+def test_the_stand_in_adds_no_name_to_the_plug_in():
+    before = set(dir(gpu_rnn)), gpu_rnn.cudnn_rnn_lowering
+    with pretended_gpu():
+        assert (set(dir(gpu_rnn)), gpu_rnn.cudnn_rnn_lowering) == before
+    has_descriptor = hasattr(gpu_rnn._cuda_rnn, "build_rnn_descriptor")
+    assert has_descriptor == internals.has_old_lowering()
+
+
+def test_each_call_has_a_handler_in_the_plug_in():
+    targets = {f"cudnn_{name}_ffi{VERSION}" for name in ("rnn", "rnn_bwd")}
+    assert targets <= set(gpu_rnn._cuda_rnn.registrations())
 
 
 def assert_each_gpu_has_its_rows(text):

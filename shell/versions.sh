@@ -1,15 +1,16 @@
 #!/usr/bin/env bash
 # Usage: shell/versions.sh [FRAMEWORK==VERSION...]
-# Tests the series on old frameworks, each in an environment under build/ that
-# is deleted afterwards. The default versions need Python 3.11.
+# Tests the series on the oldest and the newest frameworks, each in an
+# environment under build/ that is deleted afterwards. The old versions need
+# Python 3.11 (PYTHON), and JAX from 0.11 needs 3.12 or newer (NEWEST_PYTHON).
 set -euo pipefail
 source "$(dirname -- "${BASH_SOURCE[0]}")/setup.sh"
 cd "$root"
 unset PYTHONPATH
 
 # Each framework begins with the oldest on which stock Keras runs an LSTM.
-(($#)) || set -- jax=={0.4.30,0.5.3,0.7.2} tensorflow=={2.12.0,2.16.1} \
-    torch=={2.5.0,2.11.0}
+(($#)) || set -- jax=={0.4.30,0.5.3,0.7.2,0.12.2} \
+    tensorflow=={2.12.0,2.16.1} torch=={2.5.0,2.11.0,2.16.0}
 for pin in "$@"; do
     [[ $pin =~ ^(jax|tensorflow|torch)==[0-9.]+$ ]] ||
         fail "'$pin' is not jax, tensorflow or torch with ==VERSION."
@@ -21,7 +22,7 @@ trap 'rm -rf "$venv"' EXIT
 export UV_CACHE_DIR=${UV_CACHE_DIR:-$venv/cache}
 
 check() (
-    local backend=${1%%=*} layers=keras/src/layers/rnn words=
+    local backend=${1%%=*} layers=keras/src/layers/rnn/glue words=
     local packages=("$1" hypothesis pytest scipy)
     local tests=("keras/src/backend/$backend" "$layers/same_answer_test.py")
     case $1 in
@@ -45,7 +46,9 @@ check() (
             tests+=("$layers/dispatch_gpu_test.py")
             words="not compiled_graph"
             ;;
+        torch==*) tests+=("$layers/dispatch_gpu_test.py") ;;
     esac
+    [[ $1 != jax==0.1[1-9].* ]] || PYTHON=${NEWEST_PYTHON:-python3.12}
     rm -rf "$venv"
     create_venv
     quietly "$python" -m pip install "$(grep ^uv== requirements.txt)"

@@ -1,0 +1,42 @@
+"""Tools that read or rewrite a graph give what they give with stock Keras."""
+
+import functools
+
+import pytest
+
+from integration_tests.oracle.outcome import value_differences
+from integration_tests.oracle.workers import run
+
+TOOLS = [
+    "tensorflow tf2onnx",
+    "tensorflow vectorized_map",
+    "tensorflow check_numerics",
+    "tensorflow forked_child",
+    "jax debug_nans",
+    "jax strict_modes",
+    "jax jax2onnx",
+]
+
+
+@functools.cache
+def with_stock(backend, tool):
+    outcome = run("stock", backend, "consumers:use", tool, False)
+    assert outcome.values, outcome.traceback
+    return outcome
+
+
+@pytest.mark.parametrize("name", TOOLS)
+def test_tool(name):
+    backend, tool = name.split()
+    actual = run("build", backend, "consumers:use", tool, False)
+    assert not value_differences(actual, with_stock(backend, tool), 1e-4)
+
+
+@pytest.mark.parametrize("name", [t for t in TOOLS if "fork" not in t])
+def test_tool_beside_a_simulated_gpu(name):
+    """The graph holds the real cuDNN op, and runs its other branch."""
+    backend, tool = name.split()
+    actual = run("build", backend, "consumers:use", tool, True)
+    found = value_differences(actual, with_stock(backend, tool), 1e-4)
+    # tf2onnx writes this graph as an ONNX loop, and not as one LSTM op.
+    assert [f for f in found if not f.startswith("LSTM ops")] == []
