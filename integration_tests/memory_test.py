@@ -50,3 +50,11 @@ def test_the_last_output_does_not_need_the_whole_sequence(backend, cell, mask):
 def test_memory_stays_level_as_shapes_change():
     case = Case("LSTM", LONG._replace(batch=64, steps=39), "training")
     assert_within_allowance("torch", "changing", case, 300)
+
+
+@pytest.mark.parametrize("mode", ["inference", "training"])
+@pytest.mark.parametrize("steps, features", [(100, 2000), (25, 20000)])
+def test_wide_inputs_are_not_copied(mode, steps, features):
+    shape = Shape("wide", 32, steps, features, 16)
+    case = Case("LSTM", shape, mode, "masked", returns="last")
+    assert_within_allowance("torch", "layer", case)
