@@ -83,10 +83,10 @@ def _measures(outcome: dict[str, Any]) -> dict[str, float]:
     measures = {"time": outcome["seconds"]}
     if "peak" in outcome:
         measures["peak"] = outcome["peak"] / 2**20
-    # The first model also pays for starting the framework, so the growth is
-    # counted from the end of the first to the end of the last.
-    if len(levels := outcome["levels"]) > 1:
-        measures["growth"] = max(0, levels[-1] - levels[0]) / 2**20
+    # The first two trials fill the framework's caches for their two widths, so
+    # the growth is counted from the end of the second to the end of the last.
+    if len(levels := outcome["levels"]) > 2:
+        measures["growth"] = max(0, levels[-1] - levels[1]) / 2**20
     return measures
 
 

@@ -69,7 +69,7 @@ def _profiler(stage: dict[str, Any] | None, is_real: bool) -> str:
     if stage["problems"]:
         return "**FAILED**"
     seen = [trace for trace in stage["traces"] if trace["forward"]]
-    events = (seen[0][direction][0] for direction in ("forward", "backward"))
+    events = (min(seen[0][key], key=len) for key in ("forward", "backward"))
     return (
         f"{'cuDNN' if is_real else 'The stand-in'} ran both passes in "
         f"{len(seen)} cases ({_escape(', '.join(events))}), and neither with "

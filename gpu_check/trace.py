@@ -24,7 +24,8 @@ BACKEND = keras.backend.backend()
 # Patterns for the profiler's names of cuDNN's forward and backward passes.
 REAL = {
     "torch": (r"^aten::_cudnn_rnn$", r"^aten::_cudnn_rnn_backward$"),
-    "jax": (r"keras_rnn\b", r"keras_rnn_bwd\b"),
+    # Before JAX 0.12.1, the ops are our own, and their names start "keras_".
+    "jax": (r"\b(keras_rnn|rnn_fwd)\b", r"\b(keras_)?rnn_bwd\b"),
     "tensorflow": (r"\bCudnnRNNV3$", r"\bCudnnRNNBackpropV3$"),
 }
 SIMULATED = REAL | {

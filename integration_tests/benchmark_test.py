@@ -127,7 +127,7 @@ def judge_jobs(**build):
 
     def worker(seconds=10, peak=100, growth=0, prediction=1.0):
         outcome = {"seconds": seconds, "peak": peak * 2**20}
-        outcome["levels"] = [50 * 2**20, (50 + growth) * 2**20]
+        outcome["levels"] = [0, 50 * 2**20, (50 + growth) * 2**20]
         return lambda *_: outcome | {"predictions": [np.full(2, prediction)]}
 
     settings = dataclasses.replace(DEFAULT, only=("trials",))

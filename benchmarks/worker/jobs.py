@@ -134,9 +134,10 @@ def _streaming(size: Size) -> Iterator[np.ndarray]:
 
 
 def _trials(size: Size) -> Iterator[np.ndarray]:
-    """Tries ten models in turn, as a hyperparameter tuner does."""
+    """Tries five learning rates at two widths, as a tuner's grid does."""
     windows, targets = make_windows(size(64), size(48), 3)
-    for units in itertools.islice(itertools.count(16, 4), size(10)):
+    grid = itertools.product([0.0003, 0.001, 0.003, 0.01, 0.03], [16, 32])
+    for rate, units in itertools.islice(grid, size(10)):
         model = keras.Sequential(
             [
                 keras.Input(windows.shape[1:]),
@@ -145,7 +146,7 @@ def _trials(size: Size) -> Iterator[np.ndarray]:
                 layers.Dense(1),
             ]
         )
-        model.compile("adam", "mse")
+        model.compile(keras.optimizers.Adam(rate), "mse")
         model.fit(windows, targets, shuffle=False, verbose=0)
         predictions = model.predict(windows, verbose=0)
         del model
