@@ -82,8 +82,8 @@ def _load(source: Path) -> tuple[Any, list[str]]:
         return load_model(source, compile=False, safe_mode=True), notes
     except _KERAS_ERRORS as error:
         raise CommandError(
-            f"{failure}: Keras 3 cannot load it in safe mode ({_cause(error)}). "
-            "If you can load it in Python, pass it to "
+            f"{failure}: Keras 3 cannot load it in safe mode "
+            f"({_cause(error)}). If you can load it in Python, pass it to "
             "keras.utils.convert_to_cudnn() there."
         ) from error
 
