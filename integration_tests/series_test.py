@@ -19,11 +19,20 @@ from tools.project import unpack
 
 BACKENDS = ("tensorflow", "jax", "torch", "numpy")
 NAMES = [patch.stem for patch in PROJECT.patches]
-NOTHING_COLLECTED = "5\n"
+TESTS_FAILED, NOTHING_COLLECTED = "1\n", "5\n"
 TESTS = "*_test.py"
 # In `prefixes`, a test whose file is unchanged runs once in this many patches.
 TURNS = 16
 WITHOUT_TESTS = f":(exclude){TESTS}"
+TOPIC = re.compile(r"^\| ([\w ]+) \| (\d+)(?:–(\d+))? \| ([\w, ]+) \|", re.M)
+# The cover letter's table: each topic's patches, and the topics that it needs.
+TOPICS = {
+    topic: (NAMES[int(first) - 1 : int(last or first)], needs.split(", "))
+    for topic, first, last, needs in TOPIC.findall(
+        (ROOT / "patches/README.md").read_text()
+    )
+}
+FIXES = TOPICS["Fixes"][0]
 on_each_backend = pytest.mark.parametrize(
     "backend", BACKENDS, ids="on_{}".format
 )
@@ -48,7 +57,8 @@ def tree(tmp_path_factory):
 def run_tests(tree):
     """Runs tests after a patch, with Keras's own pytest settings.
 
-    Fails if one of them does. Returns False if all were skipped.
+    Fails if one of them does, and returns False if all were skipped. With
+    `may_fail`, it returns whether one failed.
     """
     log = tree / ".git/pytest.log"
     processes = contextlib.ExitStack()
@@ -75,13 +85,17 @@ def run_tests(tree):
         )
         return processes.enter_context(process)
 
-    def run_tests(name, backend, tests):
+    def run_tests(name, backend, tests, may_fail=False):
         git(tree, "checkout", name)
         options = "-p integration_tests.markers -o addopts= -q --tb=short"
         print(options, *tests, file=server(backend).stdin, flush=True)
         status, output = server(backend).stdout.readline(), log.read_text()
-        assert status in ("0\n", NOTHING_COLLECTED), output
         assert f"Imported {tree / 'keras/__init__.py'} on {backend}" in output
+        if may_fail and status == TESTS_FAILED:
+            return True
+        assert status in ("0\n", NOTHING_COLLECTED), output
+        if may_fail:
+            return False
         return re.search(r"\d+ passed", output) is not None
 
     with processes:
@@ -134,18 +148,73 @@ def test_first_patch_passes_its_tests(tree, run_tests, backend):
     assert run_tests(NAMES[0], backend, added_lines(tree, NAMES[0], TESTS))
 
 
-# After the last patch the tree is the wheel, which the backends' jobs test.
-@pytest.mark.parametrize("name", NAMES[1:-1])
-def test_patch_passes_a_sample_of_its_tests(tree, run_tests, name):
-    """On the backend that it changes most, or the next that has tests."""
+def likely_backends(tree, name):
+    """The backends, starting with the one that a patch changes most."""
     paths = added_lines(tree, name, "keras")
-    backends = sorted(
+    return sorted(
         ("torch", "jax", "tensorflow"),
         key=lambda backend: -sum(paths[p] for p in paths if backend in p),
     )
+
+
+def apply_to_release(tree, names):
+    """Returns the commit that has only these patches."""
+    git(tree, "checkout", "release")
+    git(tree, "am", *(ROOT / "patches" / f"{name}.patch" for name in names))
+    return git(tree, "rev-parse", "HEAD")
+
+
+def passes_a_sample(tree, run_tests, name, commit):
     # A patch with no tests of its own must at least keep the first's passing.
     tests = added_lines(tree, name, TESTS) or added_lines(tree, NAMES[0], TESTS)
-    assert any(run_tests(name, b, ["--sample=3", *tests]) for b in backends)
+    return any(
+        run_tests(commit, backend, ["--sample=3", *tests])
+        for backend in likely_backends(tree, name)
+    )
+
+
+# After the last patch the tree is the wheel, which the backends' jobs test.
+@pytest.mark.parametrize("name", [n for n in NAMES[1:-1] if n not in FIXES])
+def test_patch_passes_a_sample_of_its_tests(tree, run_tests, name):
+    assert passes_a_sample(tree, run_tests, name, name)
+
+
+@pytest.mark.parametrize("name", FIXES)
+def test_fix_stands_alone_with_a_test_that_needs_it(tree, run_tests, name):
+    tests, fixed = (
+        added_lines(tree, name, TESTS),
+        apply_to_release(tree, [name]),
+    )
+    git(tree, "checkout", "release")
+    git(tree, "checkout", fixed, "--", *tests)
+    git(tree, "commit", "--message", "Only the tests")
+    unfixed = git(tree, "rev-parse", "HEAD")
+    for backend in likely_backends(tree, name):
+        if run_tests(unfixed, backend, ["-x", *tests], may_fail=True):
+            assert run_tests(fixed, backend, tests)
+            return
+    pytest.fail("Its tests pass without it.")
+
+
+def test_cover_letter_lists_each_patch_once():
+    assert [name for names, _ in TOPICS.values() for name in names] == NAMES
+
+
+def needed_by(topic):
+    names, needs = TOPICS[topic]
+    earlier = [needed_by(each) for each in needs if each != "nothing"]
+    return sorted(set(names).union(*earlier))
+
+
+@pytest.mark.parametrize(
+    "topic",
+    # Where a topic needs all that comes before it, the tests above cover it.
+    [t for t in TOPICS if needed_by(t) != NAMES[: len(needed_by(t))]],
+)
+def test_topic_needs_only_what_the_cover_letter_says(tree, run_tests, topic):
+    names = needed_by(topic)
+    commit = apply_to_release(tree, names)
+    assert passes_a_sample(tree, run_tests, names[-1], commit)
 
 
 def all_tests(tree, name):

@@ -1,6 +1,7 @@
 """Applies the masks that recurrent layers pass on to losses and metrics.
 
-Nothing here acts unless `keras.config.enable_rnn_mask_propagation()` is on.
+Nothing here acts unless `keras.config.enable_rnn_mask_propagation()` is on,
+or the model that is being trained or evaluated remembers it.
 """
 
 import warnings
@@ -9,23 +10,24 @@ from typing import Any
 from keras.src import ops
 from keras.src.backend.common import get_keras_mask
 from keras.src.backend.common import set_keras_mask
-from keras.src.backend.common.mask_propagation import (
-    is_rnn_mask_propagation_enabled,
-)
+from keras.src.backend.common.recurrent import mask_propagation
 
 Tensor = Any
 
 
 def _is_step_mask(mask: Tensor) -> bool:
-    is_on = mask is not None and is_rnn_mask_propagation_enabled()
-    return is_on and len(mask.shape) == 2
+    if mask is None:
+        return False
+    is_on = mask_propagation.is_rnn_mask_propagation_enabled()
+    return (is_on or mask_propagation.in_scope()) and len(mask.shape) == 2
 
 
 def keep_steps(y_true: Tensor, y_pred: Tensor, mask: Tensor) -> Tensor:
     """Returns `y_true`, and puts back the mask that a cast took off `y_pred`.
 
-    Targets `(batch, steps)` for predictions `(batch, steps, 1)` gain an axis.
-    Otherwise the predictions lose theirs, and the steps are averaged unmasked.
+    If the predictions have shape `(batch, steps, 1)` and the targets lack that
+    last axis, it is added. Keras would instead remove it from the predictions,
+    and then average over the steps before any mask is applied.
     """
     if not _is_step_mask(mask):
         return y_true

@@ -15,12 +15,14 @@ from unittest import mock
 
 import jax
 import numpy as np
+from jax._src.interpreters.mlir import _platform_specific_lowerings
 from jax.experimental import rnn as jax_rnn
 from jax.interpreters import mlir
 from jaxlib import gpu_rnn
 
 from keras.src.backend.jax import rnn
 from keras.src.backend.jax.recurrent import devices
+from keras.src.backend.jax.recurrent import internals
 from keras.src.testing.simulated_cudnn import KernelLog
 from keras.src.testing.simulated_cudnn import SimulatedCudnn
 from keras.src.testing.simulated_cudnn import reserve_size
@@ -39,9 +41,12 @@ def pretend(stack: contextlib.ExitStack, rocm: bool = False) -> None:
     stack.enter_context(patch(devices, "is_rocm", lambda: rocm))
     platform = "rocm" if rocm else "cuda"
     stack.enter_context(patch(devices, "kernel_platform", lambda: platform))
+    # Only the query of the buffers' sizes needs the hardware.
+    has_plug_in = gpu_rnn._cuda_rnn is not None
     name = "compute_rnn_workspace_reserve_space_sizes"
-    stack.enter_context(patch(gpu_rnn, name, _sizes, create=True))
-    _wrap_lowerings(stack, "cuda", _without_plug_in)
+    stack.enter_context(patch(gpu_rnn, name, _sizes, create=not has_plug_in))
+    if not has_plug_in and internals.has_old_lowering():
+        _wrap_lowerings(stack, "cuda", _with_old_plug_in)
 
 
 def simulate(
@@ -79,6 +84,8 @@ def column_major_layouts() -> Iterator[None]:
         def lower(*arguments: Any, **parameters: Any) -> Any:
             results = lowering(*arguments, **parameters)
             call = results[0].owner
+            if "operand_layouts" in call.attributes:
+                return results
             for side in ("operand", "result"):
                 ranks = [v.type.rank for v in getattr(call, f"{side}s")]
                 layouts = [
@@ -103,16 +110,22 @@ def _wrap_lowerings(
     wrap: Callable[[Lowering], Lowering],
 ) -> None:
     for name, primitive in _PRIMITIVES.items():
-        attribute = f"cudnn_{name}_lowering"
-        old = getattr(gpu_rnn, attribute)
-        new = stack.enter_context(
-            mock.patch.object(gpu_rnn, attribute, wrap(old))
-        )
+        if internals.has_old_lowering():
+            # Keras calls these lowerings through their module.
+            attribute = f"cudnn_{name}_lowering"
+            old = getattr(gpu_rnn, attribute)
+            new = wrap(old)
+            stack.enter_context(mock.patch.object(gpu_rnn, attribute, new))
+        else:
+            rules = _platform_specific_lowerings
+            old = rules[platform].get(primitive, rules["cuda"][primitive]).rule
+            new = wrap(old)
         mlir.register_lowering(primitive, new, platform)
         stack.callback(mlir.register_lowering, primitive, old, platform)
 
 
-def _without_plug_in(lowering: Any) -> Lowering:
+def _with_old_plug_in(lowering: Any) -> Lowering:
+    """Before JAX 0.12.1, the CUDA plug-in also wrote the call's descriptor."""
     if not isinstance(lowering, functools.partial):
         return lowering
     plug_in = types.SimpleNamespace(build_rnn_descriptor=lambda *_: b"")
@@ -147,7 +160,8 @@ def _sizes(*arguments: Any) -> tuple[int, int]:
 
 
 def _forward(operands: list[Array], results: list[Array]) -> None:
-    y, h, c, _workspace, reserve = results
+    # Before JAX 0.12.1, a workspace comes before the reserve.
+    y, h, c, *_, reserve = results
     values = _kernels[-1].forward("lstm", *operands)
     for buffer, value in zip((y, h, c, reserve), values):
         buffer[...] = value.reshape(buffer.shape)
@@ -200,9 +214,10 @@ def _handle(kernel: Callable[..., None], address: int) -> int | None:
 
 
 _Function = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)
+_VERSION = "" if internals.has_old_lowering() else "_v2"
 _HANDLERS = {
-    "cudnn_rnn_ffi": _Function(functools.partial(_handle, _forward)),
-    "cudnn_rnn_bwd_ffi": _Function(functools.partial(_handle, _backward)),
+    f"cudnn_{name}_ffi{_VERSION}": _Function(functools.partial(_handle, kernel))
+    for name, kernel in (("rnn", _forward), ("rnn_bwd", _backward))
 }
 # JAX 0.4 can pretend, but not simulate.
 if hasattr(jax, "ffi"):

@@ -9,6 +9,7 @@ if config.backend() == "jax":
     import jax
     from jax.experimental import rnn as jax_rnn
 
+    from keras.src.backend.jax.recurrent import internals
     from keras.src.testing import simulated_gpu_jax
 
 # Features, units, layers, dropout and whether there are two directions.
@@ -50,6 +51,8 @@ class SimulatedJaxKernelTest(GPUTestCase):
             self.assertEqual(self.kernel.forward, count)
 
     def test_misreads_a_layout_that_is_left_open(self):
+        if not internals.has_old_lowering():
+            self.skipTest("This JAX states the layouts")
         with simulated_gpu_jax.column_major_layouts():
             actual = kernel(*operands())[0]
         self.assertNotAllClose(actual, kernel(*operands())[0])

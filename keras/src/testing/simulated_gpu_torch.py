@@ -1,4 +1,4 @@
-"""Passes CPU tensors off as CUDA ones, and holds torch's ops to cuDNN's rules.
+"""Simulates a GPU: CPU tensors count as CUDA ones, and cuDNN's rules apply.
 
 The numbers come from torch's own CPU kernels.
 """
@@ -43,6 +43,9 @@ def _is_real(tensor: Tensor) -> bool:
 
 def _wrap_ops(stack: ExitStack, wrapper: Any, log: KernelLog) -> None:
     for name in ("lstm", "gru", "rnn_tanh", "rnn_relu"):
+        # A simulation must not supply an op that this torch lacks.
+        if not callable(getattr(torch._VF, name, None)):
+            continue
         stand_in = partial(wrapper, getattr(torch, name), log)
         stack.enter_context(mock.patch.object(torch._VF, name, stand_in))
 
@@ -64,7 +67,7 @@ def _simulated_op(op: Any, log: KernelLog, x: Tensor, *rest: Any) -> Any:
         and x.numel()
         and x.dtype != torch.bfloat16
     ):
-        # torch then runs a loop of its own, silently.
+        # For such a call, torch skips cuDNN without a warning.
         return op(x, *rest)
     is_packed = x.ndim == 2
     states, params, _, _, _, train, *_ = rest[is_packed:]
@@ -85,7 +88,7 @@ def _simulated_op(op: Any, log: KernelLog, x: Tensor, *rest: Any) -> Any:
 
 
 def _is_one_buffer(params: list[Tensor]) -> bool:
-    """Whether the matrices, then the biases, fill one storage from 0."""
+    """Whether one storage holds all matrices and then all biases, in order."""
     address = params[0].untyped_storage().data_ptr()
     for param in sorted(params, key=lambda param: -param.ndim):
         if param.data_ptr() != address or not param.is_contiguous():
@@ -95,7 +98,7 @@ def _is_one_buffer(params: list[Tensor]) -> bool:
 
 
 class _CudnnBackward(torch.autograd.Function):
-    """An identity with a gradient of first order only, in training mode."""
+    """Changes no value, but refuses the backward passes that cuDNN refuses."""
 
     @staticmethod
     def forward(ctx: Any, log: KernelLog, train: bool, *outputs: Tensor) -> Any:

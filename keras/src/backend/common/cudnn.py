@@ -1,17 +1,13 @@
 """Reasons why cuDNN cannot run an LSTM or GRU, shared by all backends."""
 
 import functools
-import sys
-from collections.abc import Callable
 from collections.abc import Sequence
 from typing import Any
 from typing import Literal
 from typing import NamedTuple
 
-from keras.src.backend.common.fix_costs import advice
-from keras.src.backend.common.symbolic_scope import in_symbolic_scope
+from keras.src.backend.common import convertible
 
-Activation = Callable[..., Any] | str | None
 Kind = Literal["config", "environment", "input"]
 Code = Literal[
     # An argument of the layer.
@@ -43,25 +39,38 @@ Code = Literal[
     "xla",
     # Only in a report.
     "layer_type",
+    "lost_mask",
     "not_built",
     "not_examined",
     "use_cudnn",
 ]
-
-HEADINGS: dict[Kind, str] = {
+HEADINGS = {
     "config": "Layer configuration",
     "environment": "Environment",
     "input": "This call's input",
 }
-# Where `tanh` and `sigmoid` may come from.
-_MODULES = "keras.src.activations keras.src.ops tensorflow torch jax.numpy"
+FALL_BACK = "Pass use_cudnn='auto' to fall back to a slower implementation."
+# What following a fix does to the model, by the blocker's code.
+COSTS = {
+    "activation": "the model needs retraining",
+    "cell": "retraining, if the cell's results change",
+    "dtype": "different numerics; saved weights still load",
+    "implementation": "predictions stay, but dropout is drawn differently",
+    "layer_type": "retraining, as saved weights no longer load",
+    "precision": "different numerics; saved weights still load",
+    "recurrent_activation": "the model needs retraining",
+    "recurrent_dropout": "predictions stay, but training is regularized less",
+    "reset_after": "retraining, as saved weights no longer load",
+    "unroll": "nothing",
+    "use_cudnn": "nothing",
+}
 
 
 class Blocker(NamedTuple):
     """One reason why cuDNN cannot run."""
 
-    kind: Kind
-    code: Code
+    kind: str  # "config", "environment" or "input"
+    code: str
     message: str
     fix: str
 
@@ -70,12 +79,16 @@ class CudnnUnavailableError(NotImplementedError, ValueError):
     """cuDNN was required but cannot run. `blockers` lists every reason."""
 
     # Keras and AutoGraph would otherwise rebuild the error from its message.
-    _keras_call_info_injected = True
-    ag_pass_through = True
+    _keras_call_info_injected = ag_pass_through = True
 
     def __init__(self, message: str, blockers: Sequence[Blocker] = ()) -> None:
         super().__init__(message)
         self.blockers = list(blockers)
+
+
+def advice(blocker: Blocker) -> str:
+    cost = f" Cost: {COSTS[blocker.code]}." if blocker.code in COSTS else ""
+    return f"{blocker.message} {blocker.fix}{cost}"
 
 
 def describe(subject: str, blockers: Sequence[Blocker]) -> str:
@@ -83,17 +96,29 @@ def describe(subject: str, blockers: Sequence[Blocker]) -> str:
     plural = "" if len(blockers) == 1 else "s"
     lines = [f"{subject}, for {len(blockers)} reason{plural}."]
     for kind, heading in HEADINGS.items():
-        group = [f"  - {advice(b)}" for b in blockers if b.kind == kind]
-        if group:
+        if group := [f"  - {advice(b)}" for b in blockers if b.kind == kind]:
             lines += [f"{heading}:", *group]
+    lines += convertible.pointer([blocker.code for blocker in blockers])
     return "\n".join(lines)
 
 
+def label(layer: Any) -> str:
+    return f"Layer '{layer.name}' ({type(layer).__name__})"
+
+
 def required_error(name: str, blockers: Sequence[Blocker]) -> Exception:
+    blockers = list(dict.fromkeys(blockers))
     subject = f"{name} has use_cudnn=True, but cuDNN cannot be used"
-    fix = "Pass use_cudnn='auto' to fall back to a slower implementation."
-    message = f"{describe(subject, blockers)}\n{fix}"
-    return CudnnUnavailableError(message, blockers)
+    lines = [describe(subject, blockers)]
+    # A fix that names a value for `use_cudnn` knows best which one is safe.
+    if not any(["use_cudnn=" in blocker.fix for blocker in blockers]):
+        lines.append(FALL_BACK)
+    return CudnnUnavailableError("\n".join(lines), blockers)
+
+
+def require(name: str, blockers: Sequence[Blocker]) -> None:
+    if blockers:
+        raise required_error(name, blockers)
 
 
 def blocked_error(
@@ -103,20 +128,128 @@ def blocked_error(
     return CudnnUnavailableError(message, blockers)
 
 
-def require(name: str, blockers: Sequence[Blocker]) -> None:
-    # Shape inference runs nothing, so a model can be built without a GPU.
-    if blockers and not in_symbolic_scope():
-        raise required_error(name, list(dict.fromkeys(blockers)))
+def _is_activation(value: Any, name: str, native: Any = None) -> bool:
+    if not callable(value):
+        # A saved file gives names, and is judged without importing Keras.
+        return value == name
+    from keras.src import activations
+    from keras.src import ops
+
+    known = (name, getattr(activations, name), getattr(ops, name), native)
+    return value is not None and value in known
 
 
-def label(layer: Any) -> str:
-    return f"Layer '{layer.name}' ({type(layer).__name__})"
+def _argument(name: str, value: object, limit: str, fix: object) -> Blocker:
+    message = f"{name}={getattr(value, '__name__', value)!r}: cuDNN {limit}."
+    return Blocker("config", name, message, f"Use {name}={fix!r}.")
 
 
+def config_blockers(
+    activation: Any,
+    recurrent_activation: Any,
+    unroll: bool,
+    use_bias: bool = True,
+    *,
+    cell_type: str | None = None,
+    recurrent_dropout: float = 0.0,
+    reset_after: bool | None = None,
+    dtype: str = "float32",
+    dropout: float = 0.0,
+    implementation: int = 2,
+    native: Sequence[Any] = (None, None),  # The framework's tanh and sigmoid.
+) -> list[Blocker]:
+    """The rules of all backends. Each adds its own, for `dtype` and such."""
+    if cell_type == "simple":
+        # A `SimpleRNNCell` has no gates, and cuDNN also implements its relu.
+        recurrent_activation, implementation = "sigmoid", 2
+        if _is_activation(activation, "relu"):
+            activation = "tanh"
+    found = []
+    if not _is_activation(activation, "tanh", native[0]):
+        limit = "only implements 'tanh'"
+        found.append(_argument("activation", activation, limit, "tanh"))
+    if not _is_activation(gate := recurrent_activation, "sigmoid", native[1]):
+        limit = "only implements 'sigmoid'"
+        found.append(_argument("recurrent_activation", gate, limit, "sigmoid"))
+    if rate := recurrent_dropout:
+        limit = "has no recurrent dropout (`dropout` is supported)"
+        found.append(_argument("recurrent_dropout", rate, limit, 0))
+    if implementation == 1 and 0 < dropout < 1:
+        limit = "cannot give each gate a dropout mask of its own"
+        if rate:
+            limit += " (`recurrent_dropout` set this; a layer built without it"
+            limit += " has 2 by default)"
+        found.append(_argument("implementation", 1, limit, 2))
+    if unroll:
+        found.append(_argument("unroll", unroll, "runs its own loop", False))
+    # `use_bias=False` blocks nothing, because the kernel is given zeros.
+    if cell_type != "lstm" and reset_after is not None and not reset_after:
+        limit = "applies the reset gate after the matrix product"
+        found.append(_argument("reset_after", reset_after, limit, True))
+    return found
+
+
+# Every call on a CPU asks for this one.
 @functools.cache
-def no_gpu_blocker(framework: str) -> Blocker:
-    fix = "Run on a machine with an NVIDIA GPU and its driver."
+def no_gpu_blocker(framework: str, package: str = "a CUDA build") -> Blocker:
+    fix = f"Install {package} on a machine with an NVIDIA GPU."
     return Blocker("environment", "no_gpu", f"{framework} sees no GPU.", fix)
+
+
+def foreign_gpu_blocker(framework: str, is_rocm: bool) -> Blocker:
+    gpu = "an AMD GPU (ROCm)" if is_rocm else "a GPU without CUDA"
+    code = "amd_gpu" if is_rocm else "not_nvidia"
+    message = f"{framework} runs on {gpu}, and cuDNN is NVIDIA's."
+    return Blocker("environment", code, message, "Use an NVIDIA GPU.")
+
+
+def no_kernel_blocker(backend: str, kind: str = "environment") -> Blocker:
+    message = f"The {backend} backend has no cuDNN kernel for this layer."
+    fix = "Use the tensorflow or torch backend on an NVIDIA GPU."
+    return Blocker(kind, "no_kernel", message, fix)
+
+
+def dtype_blockers(dtype: Any, supported: Sequence[str]) -> list[Blocker]:
+    if dtype in supported:
+        # Most calls end here, and should not pay for writing the message.
+        return []
+    message = f"The kernel takes {', '.join(supported)}, not {dtype}."
+    blocker = Blocker("environment", "dtype", message, "Use dtype='float32'.")
+    return [] if dtype in (None, *supported) else [blocker]
+
+
+def mask_blockers(mask: Any) -> list[Blocker]:
+    message = "The call has a mask, but this backend's kernel takes no mask."
+    fix = "To run with the mask, pass use_cudnn='auto'."
+    return [] if mask is None else [Blocker("input", "mask", message, fix)]
+
+
+def failure_blocker(error: BaseException) -> Blocker:
+    message = f"The kernel could not run ({type(error).__name__}: {error})."
+    fix = "If that names no cause, check the driver, cuDNN and free memory."
+    return Blocker("input", "kernel_failed", message, fix)
+
+
+def is_config_cudnn_compatible(*arguments: Any, **options: Any) -> bool:
+    """Whether `config_blockers`, given the same arguments, finds nothing."""
+    return not config_blockers(*arguments, **options)
+
+
+def shape_blockers(name: str, shape: Any, expected: Any) -> list[Blocker]:
+    # Sizes that a trace leaves open are not compared.
+    ok = [a == b for a, b in zip(shape, expected) if type(a) is type(b) is int]
+    if len(shape) == len(expected) and all(ok):
+        return []
+    message = f"The {name} has shape {tuple(shape)}."
+    return [Blocker("input", "shape", message, f"Give it shape {expected}.")]
+
+
+def environment_blocker(code: Code, message: str, fix: str) -> Blocker:
+    return Blocker("environment", code, message, fix)
+
+
+def input_blocker(code: Code, message: str, fix: str) -> Blocker:
+    return Blocker("input", code, message, fix)
 
 
 @functools.cache
@@ -125,17 +258,21 @@ def no_cuda_blocker(framework: str, package: str) -> Blocker:
     return Blocker("environment", "no_cuda", message, f"Install {package}.")
 
 
-def no_kernel_blocker(backend: str, kind: Kind = "environment") -> Blocker:
-    message = f"The {backend} backend has no cuDNN kernel for this layer."
-    fix = "Use the tensorflow or torch backend on an NVIDIA GPU."
-    return Blocker(kind, "no_kernel", message, fix)
-
-
 def mask_blocker(
-    shape: Any, limit: str = "the kernel takes none", fix: str = "Drop it."
+    shape: Any,
+    limit: str = "the kernel takes none",
+    fix: str = "To run with the mask, pass use_cudnn='auto'.",
 ) -> Blocker:
     message = f"A mask of shape {tuple(shape)} was passed, and {limit}."
     return Blocker("input", "mask", message, fix)
+
+
+def empty_blockers(shape: Any) -> list[Blocker]:
+    if not any([type(size) is int and size == 0 for size in shape]):
+        return []
+    message = f"The input is empty: its shape is {tuple(shape)}."
+    fix = "Pass at least one row and one step."
+    return [Blocker("input", "empty_input", message, fix)]
 
 
 def device_blocker(device: object) -> Blocker:
@@ -149,101 +286,6 @@ def tracing_blocker(framework: str) -> Blocker:
     return Blocker("input", "tracing", message, fix)
 
 
-def require_success(name: str, error: BaseException) -> None:
-    # A backend may raise a bare `NotImplementedError` while handling the cause.
-    cause = error if str(error) else error.__context__ or error
-    if not in_symbolic_scope():
-        raise required_error(name, [failure_blocker(cause)]) from cause
-
-
-def failure_blocker(error: BaseException) -> Blocker:
-    message = f"The kernel failed ({type(error).__name__}: {error})."
-    fix = "Check the GPU's driver, cuDNN version and free memory."
-    return Blocker("input", "kernel_failed", message, fix)
-
-
-def environment_blocker(code: Code, message: str, fix: str) -> Blocker:
-    return Blocker("environment", code, message, fix)
-
-
-def input_blocker(code: Code, message: str, fix: str) -> Blocker:
-    return Blocker("input", code, message, fix)
-
-
-def foreign_gpu_blocker(framework: str, is_rocm: bool) -> Blocker:
-    gpu = "an AMD GPU (ROCm)" if is_rocm else "a GPU without CUDA"
-    code: Code = "amd_gpu" if is_rocm else "not_nvidia"
-    message = f"{framework} runs on {gpu}, and cuDNN is NVIDIA's."
-    return environment_blocker(code, message, "Use an NVIDIA GPU.")
-
-
-def dtype_blockers(dtype: str, supported: Sequence[str]) -> list[Blocker]:
-    if dtype in supported:
-        return []
-    message = f"The kernel takes {', '.join(supported)}, not {dtype}."
-    fix = "Give the layer dtype='float32'."
-    return [environment_blocker("dtype", message, fix)]
-
-
 def export_blocker(format: str) -> Blocker:
     message = f"The export format ({format}) has no cuDNN op."
     return input_blocker("export", message, "Export with use_cudnn='auto'.")
-
-
-def _is_activation(value: Activation, name: str) -> bool:
-    for module in _MODULES.split():
-        if value is getattr(sys.modules.get(module), name, name):
-            return True
-    return value == name
-
-
-def _argument(name: Code, value: object, limit: str, fix: object) -> Blocker:
-    message = f"{name}={getattr(value, '__name__', value)!r}: cuDNN {limit}."
-    return Blocker("config", name, message, f"Use {name}={fix!r}.")
-
-
-def config_blockers(
-    activation: Activation,
-    recurrent_activation: Activation,
-    unroll: bool,
-    use_bias: bool = True,
-    *,
-    cell_type: str | None = None,
-    recurrent_dropout: float = 0.0,
-    reset_after: bool | None = None,
-    dropout: float = 0.0,
-    implementation: int = 2,
-) -> list[Blocker]:
-    """Lists the layer arguments that cuDNN does not implement."""
-    found = []
-    if not _is_activation(activation, "tanh"):
-        limit = "only implements 'tanh'"
-        found.append(_argument("activation", activation, limit, "tanh"))
-    if not _is_activation(gate := recurrent_activation, "sigmoid"):
-        limit = "only implements 'sigmoid'"
-        found.append(_argument("recurrent_activation", gate, limit, "sigmoid"))
-    if rate := recurrent_dropout:
-        limit = "has no recurrent dropout (`dropout` is supported)"
-        found.append(_argument("recurrent_dropout", rate, limit, 0))
-    elif implementation == 1 and 0 < dropout < 1:
-        limit = "cannot give each gate a dropout mask of its own"
-        found.append(_argument("implementation", 1, limit, 2))
-    if unroll:
-        found.append(_argument("unroll", unroll, "runs its own loop", False))
-    # `use_bias` is no reason: a layer without a bias passes zeros.
-    if cell_type != "lstm" and reset_after is not None and not reset_after:
-        limit = "applies the reset gate after the matrix product"
-        found.append(_argument("reset_after", reset_after, limit, True))
-    return found
-
-
-def is_config_cudnn_compatible(
-    activation: Activation,
-    recurrent_activation: Activation,
-    unroll: bool,
-    use_bias: bool = True,
-    **options: Any,
-) -> bool:
-    """Whether `config_blockers` finds nothing. The same on every machine."""
-    arguments = (activation, recurrent_activation, unroll, use_bias)
-    return not config_blockers(*arguments, **options)

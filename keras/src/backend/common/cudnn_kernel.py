@@ -2,18 +2,24 @@ from typing import Any
 
 from keras.src.backend.common import cudnn
 from keras.src.backend.common.cudnn import Blocker
-from keras.src.backend.common.export_scope import get_export_format
+from keras.src.backend.common.recurrent.export_scope import get_export_format
 from keras.src.backend.common.recurrent.problem import Tensor
-from keras.src.backend.common.rnn_call import RNNCall
-from keras.src.backend.common.rnn_call import RNNResult
+from keras.src.backend.common.recurrent.rnn_call import RNNCall
+from keras.src.backend.common.recurrent.rnn_call import RNNResult
 from keras.src.backend.config import backend
 
 
-class CudnnKernel:
-    """The limits of a backend's RNN kernel, and the way to run it.
+def environment_blockers(rnn_module: Any) -> list[Blocker]:
+    """Says why a backend has no cuDNN, even if it gives no reason itself."""
+    explain = getattr(rnn_module, "cudnn_environment_blockers", None)
+    return (explain and explain()) or [cudnn.no_kernel_blocker(backend())]
 
-    A backend with no `rnn.table` may expose a subclass as `rnn.cudnn_kernel`.
-    This class needs only `cudnn_ok`, `lstm` and `gru` in `rnn_module`.
+
+class CudnnKernel:
+    """Lets a backend from outside Keras state its kernel's limits, and run it.
+
+    Such a backend may set `rnn.cudnn_kernel` to an instance of a subclass. The
+    base class needs only `cudnn_ok`, `lstm` and `gru` in `rnn_module`.
     """
 
     # What `input_blockers` asks of a call, in words, for reports.
@@ -28,17 +34,17 @@ class CudnnKernel:
         cudnn_ok = getattr(self.rnn, "cudnn_ok", None)
         if cudnn_ok and cudnn_ok(act.tanh, act.sigmoid, False, True):
             return []
-        reasons: Any = getattr(self.rnn, "cudnn_environment_blockers", list)
-        return reasons() or [cudnn.no_kernel_blocker(backend())]
+        return environment_blockers(self.rnn)
 
     def layer_blockers(self, cell_type: str, dtype: str) -> list[Blocker]:
         return []
 
     def input_blockers(self, inputs: Tensor, mask: Tensor) -> list[Blocker]:
-        is_own = type(self).run is CudnnKernel.run
-        if mask is None or (is_own and hasattr(self.rnn, "table")):
+        runs_backend = type(self).run is CudnnKernel.run
+        # The kernel in a backend's table takes any mask.
+        if runs_backend and hasattr(self.rnn, "table"):
             return []
-        return [cudnn.mask_blocker(mask.shape)]
+        return cudnn.mask_blockers(mask)
 
     def is_exporting(self, inputs: Tensor) -> bool:
         return get_export_format() is not None
@@ -47,11 +53,14 @@ class CudnnKernel:
         record.warn_once(message)
 
     def runs_despite(self, codes: set[str], inputs: Tensor) -> bool:
-        """Whether `run` has another native kernel for a call so blocked."""
+        """Whether to call `run` although these codes keep cuDNN from it."""
         return True
 
     def run(self, call: RNNCall) -> RNNResult:
-        """Raises `NotImplementedError`, with a cause if the kernel failed."""
+        """Runs the call, or raises `NotImplementedError` to decline it.
+
+        If the kernel failed, raise that error `from` the kernel's own.
+        """
         return call.run(self.rnn)
 
     def run_loop(self, call: RNNCall) -> RNNResult | None:

@@ -31,6 +31,9 @@ class ConfigRulesTest(testing.TestCase):
         self.assertEqual((blocker.kind, blocker.code), ("config", argument))
         self.assertStartsWith(blocker.message, f"{argument}={shown}:")
         self.assertStartsWith(blocker.fix, f"Use {argument}=")
+        # Of these fixes, only `unroll=False` leaves the model as it is.
+        cost = cudnn.COSTS.get(argument, "nothing")
+        self.assertEqual(cost == "nothing", argument == "unroll")
         compatible = backend.rnn.is_config_cudnn_compatible(**arguments)
         self.assertIs(compatible, False)
 
@@ -58,28 +61,38 @@ class ConfigRulesTest(testing.TestCase):
 class ErrorTest(testing.TestCase):
     blockers = [
         cudnn.Blocker("input", "mask", "Third.", "Fix c."),
-        cudnn.Blocker("config", "unroll", "First.", "Fix a."),
+        cudnn.Blocker("config", "activation", "First.", "Fix a."),
         cudnn.Blocker("environment", "no_gpu", "Second.", "Fix b."),
     ]
 
     def error(self):
-        with self.assertRaises(NotImplementedError) as caught:
-            cudnn.require("Layer 'x'", self.blockers * 2)
-        return caught.exception
+        return cudnn.required_error("Layer 'x'", self.blockers * 2)
 
-    def test_message_is_grouped_by_kind(self):
-        self.assertEqual(
-            str(self.error()),
-            "Layer 'x' has use_cudnn=True, but cuDNN cannot be used, "
-            "for 3 reasons.\n"
-            "Layer configuration:\n  - First. Fix a. Cost: nothing.\n"
-            "Environment:\n  - Second. Fix b.\n"
-            "This call's input:\n  - Third. Fix c.\n"
-            "Pass use_cudnn='auto' to fall back to a slower implementation.",
+    def test_message_gives_each_reason_once(self):
+        lines = str(self.error()).splitlines()
+        self.assertStartsWith(lines[0], "Layer 'x' has use_cudnn=True, but")
+        self.assertCountEqual(
+            [line for line in lines if line.startswith("  - ")],
+            [f"  - {cudnn.advice(blocker)}" for blocker in self.blockers],
         )
+        self.assertIn("use_cudnn='auto'", lines[-1])
+
+    def test_reasons_are_grouped_by_kind(self):
+        pattern = (
+            "configuration:\n.*First.*\nEnvironment:\n.*Second.*\n.*input:"
+        )
+        self.assertRegex(str(self.error()), pattern)
+
+    def test_advice_states_a_cost_only_if_the_model_changes(self):
+        mask, activation, no_gpu = map(cudnn.advice, self.blockers)
+        self.assertEqual(mask, "Third. Fix c.")
+        self.assertEqual(no_gpu, "Second. Fix b.")
+        expected = "First. Fix a. Cost: the model needs retraining."
+        self.assertEqual(activation, expected)
 
     def test_pickle(self):
         copy = pickle.loads(pickle.dumps(self.error()))
+        self.assertIsInstance(copy, NotImplementedError)
         self.assertIsInstance(copy, ValueError)
         self.assertEqual(str(copy), str(self.error()))
         self.assertEqual(copy.blockers, self.blockers)

@@ -1,45 +1,32 @@
-"""What it costs to follow a blocker's fix."""
+"""Sorts the fixes for blockers by what they do to a model."""
 
-from typing import TYPE_CHECKING
 from typing import Literal
 
-if TYPE_CHECKING:
-    from keras.src.backend.common.cudnn import Blocker
-    from keras.src.backend.common.cudnn import Code
+from keras.src.backend.common.cudnn import COSTS
+from keras.src.backend.common.cudnn import Blocker
+from keras.src.backend.common.cudnn import advice as advice
 
 Cost = Literal["nothing", "numerics", "retraining", "weights"]
 
 WORDS: dict[Cost, str] = {
-    "nothing": "Cost: nothing.",
-    "numerics": "Cost: different numerics; saved weights still load.",
-    "retraining": "Cost: the model needs retraining.",
-    "weights": "Cost: retraining, as saved weights no longer load.",
+    "nothing": f"Cost: {COSTS['unroll']}.",
+    "numerics": f"Cost: {COSTS['dtype']}.",
+    "retraining": f"Cost: {COSTS['activation']}.",
+    "weights": f"Cost: {COSTS['reset_after']}.",
 }
-_COSTS: dict["Code", Cost] = {
+_COST_BY_CODE: dict[str, Cost] = {
     "activation": "retraining",
     "cell": "retraining",
     "dtype": "numerics",
     "implementation": "numerics",
     "layer_type": "weights",
-    "no_kernel": "nothing",
     "precision": "numerics",
     "recurrent_activation": "retraining",
     "recurrent_dropout": "numerics",
     "reset_after": "weights",
-    "unroll": "nothing",
-    "use_cudnn": "nothing",
 }
 
 
-def cost_of(blocker: "Blocker") -> Cost:
-    """Another machine, or way to call, leaves the model as it is."""
-    return _COSTS.get(blocker.code, "nothing")
-
-
-def advice(blocker: "Blocker") -> str:
-    """Returns the blocker in words, with its fix and the cost of that."""
-    text = f"{blocker.message} {blocker.fix}"
-    if blocker.code == "cell":
-        return f"{text} Cost: retraining, if the cell's results change."
-    cost = _COSTS.get(blocker.code)
-    return f"{text} {WORDS[cost]}" if cost else text
+def cost_of(blocker: Blocker) -> Cost:
+    """A fix that changes only the machine or the call costs nothing."""
+    return _COST_BY_CODE.get(blocker.code, "nothing")

@@ -7,8 +7,9 @@ from keras.src import layers
 from keras.src import models
 from keras.src import ops
 from keras.src import testing
+from keras.src.backend.common import cudnn
 from keras.src.backend.common import fix_costs
-from keras.src.layers.rnn import dispatch
+from keras.src.layers.rnn.glue import dispatch
 
 X = np.random.default_rng(0).normal(size=(2, 3, 4)).astype("float32")
 
@@ -45,6 +46,15 @@ class FixCostsTest(testing.TestCase):
         blockers = dispatch.decide(model.layers[0], training=True).blockers
         (blocker,) = [b for b in blockers if b.code == name]
         self.assertEqual(fix_costs.cost_of(blocker), self.observed_cost(model))
+
+    def test_wording(self):
+        arguments = {"unroll": False, "recurrent_dropout": 0.5}
+        (blocker,) = cudnn.config_blockers("tanh", "sigmoid", **arguments)
+        expected = "Cost: predictions stay, but training is regularized less."
+        self.assertEndsWith(fix_costs.advice(blocker), expected)
+        # Nobody can say what moving to another backend costs.
+        blocker = cudnn.no_kernel_blocker("jax")
+        self.assertNotIn("Cost", fix_costs.advice(blocker))
 
     def test_error_states_the_cost(self):
         with self.assertRaises(NotImplementedError) as caught:

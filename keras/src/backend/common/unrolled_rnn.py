@@ -4,10 +4,10 @@ from keras.src import tree
 
 
 def initial_output(states: Any, zeros: Any) -> Any:
-    """What a masked first step outputs in the rolled loops of JAX and NumPy.
+    """What the rolled loops of JAX and NumPy output for a masked first step.
 
-    That is the first state, of the last cell if they are stacked. A cell whose
-    output is not one of its states gets `zeros`.
+    They output the first state. For stacked cells, that is the first state of
+    the last cell. If its shape is not the output's, this returns `zeros`.
     """
     if not states:
         return zeros

@@ -7,16 +7,20 @@ import jax
 
 from keras.src import tree
 from keras.src.backend.common import get_keras_mask
-from keras.src.backend.common import mask_propagation
 from keras.src.backend.common import set_keras_mask
+from keras.src.backend.common.recurrent import mask_propagation
 
 
-def value_and_grad(loss_fn: Callable[..., Any]) -> Callable[..., Any]:
-    """Is `jax.value_and_grad` for a function whose `aux[1]` is `y_pred`.
+def value_and_grad(model: Any) -> Callable[..., Any]:
+    """Returns `jax.value_and_grad` of the model's `compute_loss_and_updates`.
 
-    A mask is an attribute of a tracer, which does not leave the transform.
+    A mask is an attribute of a tracer, and the tracer does not leave the
+    transform. So the masks of the predictions, `aux[1]`, are returned as values
+    and attached again outside.
     """
-    if not mask_propagation.is_rnn_mask_propagation_enabled():
+    loss_fn = model.compute_loss_and_updates
+    is_on = mask_propagation.is_rnn_mask_propagation_enabled()
+    if not (is_on or mask_propagation.is_remembered_in(model)):
         return jax.value_and_grad(loss_fn, has_aux=True)
 
     def with_masks(*args: Any, **kwargs: Any) -> Any:

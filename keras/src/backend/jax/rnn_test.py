@@ -1,3 +1,4 @@
+import itertools
 from unittest import mock
 
 import numpy as np
@@ -6,6 +7,7 @@ from absl.testing import parameterized
 
 from keras.src import backend
 from keras.src import layers
+from keras.src import ops
 from keras.src import testing
 from keras.src.backend import config
 
@@ -13,54 +15,79 @@ if config.backend() == "jax":
     import jax
 
 X = np.ones((2, 3, 4), "float32")
-FUNCTIONS = ("is_cudnn_available", "is_config_cudnn_compatible")
 
 
 @pytest.mark.skipif(config.backend() != "jax", reason="JAX only")
 class CudnnTest(testing.TestCase):
-    def pretend(self, gpu=True):
+    def pretend(self, gpu=True, platform="cuda"):
         """Pretends a machine, and returns its kernel, which always fails."""
-        found = mock.patch.object(backend.rnn, "_is_gpu_available", lambda: gpu)
-        self.enterContext(found)
-        # Whatever calls the kernel first asks for the size of its reserve.
+        patch = mock.patch.object
+        self.enterContext(patch(backend.rnn, "_is_gpu_available", lambda: gpu))
+        if platform == "rocm":
+            self.enterContext(
+                patch(backend.rnn.devices, "is_rocm", lambda: True)
+            )
+        if platform == "metal":
+            self.enterContext(patch(jax, "default_backend", lambda: "METAL"))
+        # Whatever calls the kernel first asks for the size of its workspace.
         target = "jaxlib.gpu_rnn.compute_rnn_workspace_reserve_space_sizes"
         failure = RuntimeError("no DNN support")
         kernel = mock.patch(target, side_effect=failure, create=True)
         return self.enterContext(kernel)
 
-    def assertBlockedBy(self, layer, expected):
+    def assertBlockedBy(self, layer, expected, **kwargs):
         with self.assertRaises(NotImplementedError) as caught:
-            layer(X)
+            layer(X, **kwargs)
         self.assertEqual([b.code for b in caught.exception.blockers], expected)
+        return str(caught.exception)
 
-    def test_no_gpu(self):
-        self.pretend(gpu=False)
+    @parameterized.parameters(
+        (False, "cpu", "no_gpu"),
+        (False, "metal", "not_nvidia"),
+        (True, "rocm", "amd_gpu"),
+    )
+    def test_machine(self, gpu, platform, code):
+        self.pretend(gpu, platform)
         self.assertIs(backend.rnn.is_cudnn_available(), False)
+        (blocker,) = backend.rnn.cudnn_environment_blockers()
+        self.assertEqual(blocker.code, code)
+
+    def test_a_gru_gets_no_advice_that_would_not_help(self):
+        self.pretend(gpu=False)
+        layer, mask = layers.GRU(2, use_cudnn=True), np.ones((2, 3), bool)
+        self.assertBlockedBy(layer, ["no_kernel"], mask=mask)
         self.assertBlockedBy(layers.LSTM(2, use_cudnn=True), ["no_gpu"])
 
-    def test_gru_scan_is_not_cudnn(self):
+    @parameterized.parameters(
+        ("GRU", "float32", "no_kernel"), ("LSTM", "float16", "dtype")
+    )
+    def test_what_only_jax_lacks(self, name, dtype, code):
         self.pretend()
         self.assertIs(backend.rnn.is_cudnn_available(), True)
-        self.assertBlockedBy(layers.GRU(2, use_cudnn=True), ["no_kernel"])
+        check = backend.rnn.is_config_cudnn_compatible
+        options = {"cell_type": name.lower(), "dtype": dtype}
+        self.assertIs(check("tanh", "sigmoid", False, **options), False)
+        policy = "mixed_float16" if dtype == "float16" else dtype
+        layer = getattr(layers, name)(2, dtype=policy, use_cudnn=True)
+        self.assertBlockedBy(layer, [code])
+
+    def test_agrees_with_cudnn_ok(self):
+        self.pretend()
+        rnn, functions = backend.rnn, (ops.tanh, ops.sigmoid, ops.relu)
+        for given in itertools.product(functions, functions, (False, True)):
+            expected = rnn.cudnn_ok(*given, True)
+            self.assertEqual(rnn.is_config_cudnn_compatible(*given), expected)
 
     def test_jaxs_own_activations(self):
         check = backend.rnn.is_config_cudnn_compatible
         self.assertIs(check(jax.numpy.tanh, "sigmoid", False), True)
         self.assertIs(check(jax.nn.relu, "sigmoid", False), False)
 
-    def test_kernel_failure(self):
+    def test_two_yeses_reach_the_kernel_and_its_failure_is_told(self):
         self.pretend()
-        self.assertBlockedBy(layers.LSTM(2, use_cudnn=True), ["kernel_failed"])
-
-    @parameterized.parameters(*FUNCTIONS)
-    def test_a_no_keeps_layers_off_the_kernel(self, function):
-        kernel = self.pretend()
-        with mock.patch.object(backend.rnn, function, return_value=False):
-            layers.LSTM(2)(X)
-            layers.Bidirectional(layers.LSTM(2))(X)
-        kernel.assert_not_called()
-        layers.LSTM(2)(X)
-        kernel.assert_called()
+        layer = layers.LSTM(2, use_cudnn=True)
+        message = self.assertBlockedBy(layer, ["kernel_failed"])
+        self.assertIn("no DNN support", message)
 
     def test_error_survives_jit(self):
         layer = layers.LSTM(2, activation="relu", use_cudnn=True)

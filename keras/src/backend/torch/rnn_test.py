@@ -1,3 +1,4 @@
+import itertools
 from unittest import mock
 
 import numpy as np
@@ -6,6 +7,7 @@ from absl.testing import parameterized
 
 from keras.src import backend
 from keras.src import layers
+from keras.src import ops
 from keras.src import testing
 from keras.src.backend import config
 
@@ -13,32 +15,45 @@ if config.backend() == "torch":
     import torch
 
 X = np.ones((2, 3, 4), "float32")
-FUNCTIONS = ("is_cudnn_available", "is_config_cudnn_compatible")
+
+
+class PretendedCuda(str):
+    """A device that torch takes for the CPU, and Keras for a GPU."""
+
+    type = "cuda"
 
 
 @pytest.mark.skipif(config.backend() != "torch", reason="torch only")
 class CudnnTest(testing.TestCase):
-    def pretend(self, gpu=True, build=True, on_gpu=True):
-        for owner, name, value in (
-            (torch.cuda, "is_available", gpu),
-            (torch.backends.cudnn, "is_available", build),
-            (backend.rnn, "_is_on_gpu", gpu and on_gpu),
-        ):
-            patch = mock.patch.object(owner, name, return_value=value)
-            self.enterContext(patch)
+    def patch(self, owner, name, value):
+        self.enterContext(mock.patch.object(owner, name, value))
 
-    def assertBlockedBy(self, layer, expected):
+    def pretend(self, gpu=True, on_gpu=True, mps=False, hip=None):
+        if torch.cuda.is_available() or torch.backends.mps.is_available():
+            self.skipTest("The tensors must be on the CPU")
+        self.patch(torch.cuda, "is_available", lambda: gpu)
+        self.patch(torch.cuda, "get_device_capability", lambda *_: (8, 0))
+        self.patch(torch.backends.cudnn, "is_available", lambda: True)
+        self.patch(torch.backends.mps, "is_available", lambda: mps)
+        self.patch(torch.version, "hip", hip)
+        if gpu and on_gpu:
+            self.patch(torch.Tensor, "device", PretendedCuda("cpu"))
+
+    def assertBlockedBy(self, layer, expected, **kwargs):
         with self.assertRaises(NotImplementedError) as caught:
-            layer(X)
+            layer(X, **kwargs)
         self.assertEqual([b.code for b in caught.exception.blockers], expected)
+        return str(caught.exception)
 
     @parameterized.parameters(
-        (True, ["no_gpu"]), (False, ["no_gpu", "no_cuda"])
+        ({"gpu": False}, "no_gpu"),
+        ({"gpu": False, "mps": True}, "not_nvidia"),
+        ({"hip": "6.0"}, "amd_gpu"),
     )
-    def test_no_gpu(self, build, expected):
-        self.pretend(gpu=False, build=build)
+    def test_machine(self, machine, code):
+        self.pretend(**machine)
         self.assertIs(backend.rnn.is_cudnn_available(), False)
-        self.assertBlockedBy(layers.GRU(2, use_cudnn=True), expected)
+        self.assertBlockedBy(layers.GRU(2, use_cudnn=True), [code])
 
     def test_disabled(self):
         self.pretend()
@@ -47,31 +62,22 @@ class CudnnTest(testing.TestCase):
         torch.backends.cudnn.enabled = False
         self.assertBlockedBy(layers.GRU(2, use_cudnn=True), ["disabled"])
 
-    def test_torchs_own_activations(self):
-        check = backend.rnn.is_config_cudnn_compatible
-        self.assertIs(check(torch.tanh, torch.sigmoid, False), True)
-        self.assertIs(check(torch.relu, torch.sigmoid, False), False)
-
-    def test_cpu_tensor(self):
-        self.pretend(on_gpu=False)
-        self.assertBlockedBy(layers.LSTM(2, use_cudnn=True), ["device"])
-
-    def test_tracing(self):
-        layer = layers.LSTM(2, use_cudnn=True)
-        layer.build(X.shape)
+    def test_build_without_cudnn(self):
         self.pretend()
-        self.assertBlockedBy(
-            lambda x: torch.jit.trace(layer, torch.tensor(x)), ["tracing"]
-        )
+        self.patch(torch.backends.cudnn, "is_available", lambda: False)
+        self.assertBlockedBy(layers.GRU(2, use_cudnn=True), ["no_cuda"])
 
-    @parameterized.product(name=("LSTM", "GRU"), wrap=(False, True))
-    def test_kernel_failure(self, name, wrap):
+    def test_bfloat16_on_an_old_gpu(self):
         self.pretend()
-        layer = getattr(layers, name)(2, use_cudnn=True)
-        layer = layers.Bidirectional(layer) if wrap else layer
-        failure = RuntimeError("bad driver")
-        with mock.patch.object(torch._VF, name.lower(), side_effect=failure):
-            self.assertRaisesRegex(NotImplementedError, "bad driver", layer, X)
+        self.patch(torch.backends.cudnn, "version", lambda: 91200)
+        layer = layers.LSTM(2, dtype="mixed_bfloat16", use_cudnn=True)
+        self.assertBlockedBy(layer, ["dtype"])
+
+    def test_build_without_cuda(self):
+        self.pretend(gpu=False)
+        self.patch(torch.backends.cudnn, "is_available", lambda: False)
+        layer = layers.GRU(2, use_cudnn=True)
+        self.assertBlockedBy(layer, ["no_gpu", "no_cuda"])
 
     def test_asking_does_not_break_a_compiled_graph(self):
         layer, x = layers.GRU(2), torch.tensor(X)
@@ -79,15 +85,51 @@ class CudnnTest(testing.TestCase):
         compiled = torch.compile(layer, fullgraph=True, backend="eager")
         self.assertAllClose(compiled(x), expected, atol=1e-5)
 
-    @parameterized.product(function=FUNCTIONS, name=("LSTM", "GRU"))
-    def test_a_no_keeps_layers_off_the_kernel(self, function, name):
+    def test_agrees_with_cudnn_ok(self):
         self.pretend()
-        cls, op = getattr(layers, name), name.lower()
-        spy = mock.patch.object(torch._VF, op, wraps=getattr(torch, op))
-        kernel = self.enterContext(spy)
-        with mock.patch.object(backend.rnn, function, return_value=False):
-            cls(2)(X)
-            layers.Bidirectional(cls(2))(X)
-        kernel.assert_not_called()
-        cls(2, use_cudnn=True)(X)
+        rnn, functions = backend.rnn, (ops.tanh, ops.sigmoid, ops.relu)
+        for given in itertools.product(functions, functions, (False, True)):
+            expected = rnn.cudnn_ok(*given, True)
+            self.assertEqual(rnn.is_config_cudnn_compatible(*given), expected)
+
+    def test_torchs_own_activations(self):
+        check = backend.rnn.is_config_cudnn_compatible
+        self.assertIs(check(torch.tanh, torch.sigmoid, False), True)
+        self.assertIs(check(torch.relu, torch.sigmoid, False), False)
+
+    @parameterized.parameters(layers.LSTM, layers.GRU)
+    def test_cpu_tensor(self, cls):
+        self.pretend(on_gpu=False)
+        with self.assertRaisesRegex(NotImplementedError, "(?i)gpu"):
+            cls(2, use_cudnn=True)(X)
+
+    def test_tracing(self):
+        layer = layers.LSTM(2, use_cudnn=True)
+        layer.build(X.shape)
+        self.pretend()
+        with self.assertRaisesRegex(NotImplementedError, "traced|tracing"):
+            torch.jit.trace(layer, torch.tensor(X))
+
+    @parameterized.product(name=("LSTM", "GRU"), wrap=(False, True))
+    def test_two_yeses_run_the_kernel(self, name, wrap):
+        self.pretend()
+        kernel = mock.Mock(wraps=getattr(torch, name.lower()))
+        self.patch(torch._VF, name.lower(), kernel)
+        layer = getattr(layers, name)(2, use_cudnn=True)
+        layer = layers.Bidirectional(layer) if wrap else layer
+        self.assertEqual(layer(X).shape, (2, 4 if wrap else 2))
         kernel.assert_called_once()
+
+    @parameterized.product(name=("LSTM", "GRU"), wrap=(False, True))
+    def test_kernel_failure_stops_only_a_layer_that_requires_it(
+        self, name, wrap
+    ):
+        def make(use_cudnn):
+            layer = getattr(layers, name)(2, use_cudnn=use_cudnn)
+            return layers.Bidirectional(layer) if wrap else layer
+
+        self.pretend()
+        kernel = mock.Mock(side_effect=RuntimeError("bad driver"))
+        self.patch(torch._VF, name.lower(), kernel)
+        self.assertRaisesRegex(RuntimeError, "bad driver", make(True), X)
+        self.assertEqual(make("auto")(X).shape, (2, 4 if wrap else 2))

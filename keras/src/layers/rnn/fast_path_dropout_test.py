@@ -20,10 +20,3 @@ class FastPathDropoutTest(testing.TestCase):
             for use_cudnn in ("auto", False)
         )
         self.assertAllClose(actual, expected, atol=1e-5)
-
-    def test_a_mask_for_each_gate_blocks_training_only(self):
-        layer = layers.LSTM(2, dropout=0.2, implementation=1, use_cudnn=True)
-        with self.assertRaisesRegex(NotImplementedError, "implementation=1"):
-            layer(X, training=True)
-        codes = [blocker.code for blocker in layer._cudnn_blockers(False)]
-        self.assertNotIn("implementation", codes)

@@ -6,7 +6,7 @@ from keras.src import tree
 
 
 def map_states(function: Callable[[Any], Any], states: Any) -> Any:
-    """`tree.map_structure`, which a one-step call cannot afford for a list."""
+    """Does what `tree.map_structure` does, but faster for a flat list."""
     if type(states) is list:
         is_tensor, variable = backend.ops.is_tensor, backend.Variable
         if all([is_tensor(x) or isinstance(x, variable) for x in states]):

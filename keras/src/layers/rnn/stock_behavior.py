@@ -5,14 +5,17 @@ from typing import Any
 
 
 class StockBehavior:
-    """Remembers the methods that a class has when Keras defines it."""
+    """Remembers some methods of a class, as Keras defines them."""
 
     def __init__(self, cls: type, names: Iterable[str]) -> None:
         self.cls: Any = cls
         self._methods = {n: getattr(cls, n) for n in names if hasattr(cls, n)}
 
     def deviation(self, layer: Any) -> str | None:
-        """How calling `layer` does more than those methods do, if it does."""
+        """Says what calling `layer` does besides running those methods.
+
+        Returns the end of a sentence about the layer, or `None` for nothing.
+        """
         cls, own = type(layer), layer.__dict__
         for name, method in self._methods.items():
             if name in own or getattr(cls, name, None) is not method:

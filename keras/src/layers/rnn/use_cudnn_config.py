@@ -5,8 +5,8 @@ from typing import Any
 class SavesUseCudnn:
     """Mixin that puts `use_cudnn=False`, and no other value, in the config.
 
-    The other values describe a machine more than a model, and would make a
-    saved model fail where there is no GPU.
+    `"auto"` is the default, and a saved `True` would make the model fail on
+    any machine without a GPU.
     """
 
     use_cudnn: bool | str
@@ -25,7 +25,11 @@ class SavesUseCudnn:
         return config
 
     def _can_restore_use_cudnn(self) -> bool:
-        # A subclass may not take the argument, or may supply it by itself.
+        """Whether `from_config` will accept the key.
+
+        It raises a `TypeError` if a subclass does not take `use_cudnn`, or if
+        the subclass passes a value of its own as well.
+        """
         cls: Any = type(self)
         stock = next(c for c in cls.__mro__ if SavesUseCudnn in c.__bases__)
         if (

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from keras.src.backend.common import cudnn
+from keras.src import activations
+from keras.src import ops
 from keras.src.layers.layer import Layer
 from keras.src.layers.rnn.gru import GRUCell
 from keras.src.layers.rnn.lstm import LSTMCell
@@ -17,10 +18,10 @@ def convert(
     values: Sequence[np.ndarray],
     skip_mismatch: bool,
 ) -> list[np.ndarray]:
-    """Returns `values`, those from a `CuDNN*` layer in `variables`' layout.
+    """Returns `values`, with any that a `CuDNN*` layer saved converted.
 
-    Only the bias gives such a layer away: it is flat and holds two values for
-    each gate's unit. The kernels have the usual shapes, but not the layout.
+    Such a layer is known by its bias, which is flat and twice the usual
+    length. Its kernels have the usual shapes, but another element order.
     """
     converted = list(values)
     index = {id(variable): i for i, variable in enumerate(variables)}
@@ -52,11 +53,10 @@ def convert(
 
 
 def _computes_as_cudnn(cell: Layer) -> bool:
-    return cudnn.is_config_cudnn_compatible(
-        cell.activation,
-        cell.recurrent_activation,
-        unroll=False,
-        reset_after=getattr(cell, "reset_after", None),
+    return (
+        cell.activation in (activations.tanh, ops.tanh)
+        and cell.recurrent_activation in (activations.sigmoid, ops.sigmoid)
+        and getattr(cell, "reset_after", True)
     )
 
 
@@ -66,7 +66,7 @@ def _convert(
     is_gru = isinstance(cell, GRUCell)
 
     def transpose_gates(matrix: np.ndarray) -> np.ndarray:
-        # Each gate's block holds the bytes of a `(units, inputs)` matrix.
+        # Read in order, each gate's block is a `(units, inputs)` matrix.
         blocks = np.split(matrix, 3 if is_gru else 4, axis=1)
         return np.hstack([b.reshape(cell.units, -1).T for b in blocks])
 

@@ -4,19 +4,23 @@ from collections.abc import Sequence
 from typing import Any
 
 from keras.src import backend
+from keras.src.backend import config
 from keras.src.backend.common import cudnn
 from keras.src.backend.common.cudnn import Blocker
 from keras.src.backend.common.cudnn_kernel import CudnnKernel
+from keras.src.backend.common.cudnn_kernel import environment_blockers
 from keras.src.backend.common.recurrent import limits
 from keras.src.backend.common.recurrent.outcome import Runtime
 from keras.src.backend.common.recurrent.outcome import RuntimeRecord
 from keras.src.backend.common.recurrent.problem import Context
 from keras.src.backend.common.recurrent.problem import Spec
 from keras.src.backend.common.recurrent.problem import Tensor
+from keras.src.backend.common.recurrent.rnn_call import RNNCall
+from keras.src.backend.common.recurrent.rnn_call import RNNResult
+from keras.src.backend.common.recurrent.rnn_call import standardize_mask
 from keras.src.backend.common.recurrent.select import Implementation
 from keras.src.backend.common.recurrent.select import Table
-from keras.src.backend.common.rnn_call import RNNCall
-from keras.src.backend.common.rnn_call import RNNResult
+from keras.src.backend.common.recurrent.select import select
 
 _HOOKS = tuple(name for name in vars(CudnnKernel) if not name.startswith("_"))
 
@@ -26,14 +30,29 @@ def get_table(inputs: Tensor = None, mask: Tensor = None) -> Table:
     table = getattr(backend.rnn, "table", None)
     kernel = getattr(backend.rnn, "cudnn_kernel", None)
     if table and type(kernel) is CudnnKernel:
-        # torch 2.11's compiler can ask a `__dict__` for a key, and no more.
+        # A hook may be set on the instance. torch 2.11 can compile `in` on a
+        # `__dict__`, but not a loop over it.
         if not any([name in kernel.__dict__ for name in _HOOKS]):
             return table
-    return _Adapter(kernel or CudnnKernel(backend.rnn), table, inputs, mask)
+    kernel = kernel or CudnnKernel(backend.rnn)
+    return _Adapter(kernel, table, inputs, standardize_mask(mask))
+
+
+def blockers_of_plugin(rnn: Any, arguments: dict[str, Any]) -> list[Blocker]:
+    """Asks a backend that has the two functions, but may give no reasons."""
+    # Its signature may predate this argument.
+    arguments = {k: v for k, v in arguments.items() if k != "dtype"}
+    blockers = []
+    if not rnn.is_config_cudnn_compatible(**arguments):
+        unexplained = cudnn.no_kernel_blocker(config.backend(), "config")
+        blockers += cudnn.config_blockers(**arguments) or [unexplained]
+    if not rnn.is_cudnn_available():
+        blockers += environment_blockers(rnn)
+    return blockers
 
 
 class _Adapter(Table):
-    """Lasts for one call, since a `CudnnKernel` looks at the tensors."""
+    """A table for one call only, as a `CudnnKernel` looks at the tensors."""
 
     def __init__(
         self, kernel: CudnnKernel, own: Table | None, x: Tensor, mask: Tensor
@@ -54,10 +73,10 @@ class _Adapter(Table):
         kernel, found = self.kernel, list(spec.vetoes)
         of_call = getattr(kernel.rnn, "cudnn_call_blockers", None)
         if getattr(kernel.run, "__func__", None) is not CudnnKernel.run:
-            # It does not run the backend's kernel, so has only its own limits.
+            # It runs a kernel of its own, so the backend's limits do not apply.
             found, of_call = [b for b in found if b.kind == "config"], None
         elif self.own:
-            found += self.own.implementations[0].unsupported(spec)
+            found += select(spec, self.own.implementations).blockers
         found += kernel.machine_blockers() + limits.empty_blockers(spec)
         found += kernel.layer_blockers(spec.cell_type, spec.dtype)
         if self.inputs is not None and of_call:
@@ -110,16 +129,23 @@ class _Cudnn(_Loop):
 
 
 class _Native(_Cudnn):
-    """The same functions, which may have something else for a blocked call."""
+    """The backend's `lstm` or `gru` again, for a call that cuDNN refused.
+
+    They may have a fast path of their own, as OpenVINO's do.
+    """
 
     name, description, runtime = "native", "the backend's own kernel", "fused"
 
-    def unsupported(self, spec: Spec) -> list[Blocker]:
-        blockers, inputs = super().unsupported(spec), self.adapter.inputs
-        codes: set[str] = {blocker.code for blocker in blockers}
-        if spec.drops_inside or inputs is None:
-            return blockers or [cudnn.no_kernel_blocker("plug-in")]
-        return [] if self.kernel.runs_despite(codes, inputs) else blockers
+    def accepts(self, spec: Spec) -> bool:
+        codes: set[str] = {blocker.code for blocker in self.unsupported(spec)}
+        inputs = self.adapter.inputs
+        if not codes or spec.drops_inside or inputs is None:
+            return False
+        return self.kernel.runs_despite(codes, inputs)
+
+    def is_gpu_kernel(self, spec: Spec) -> bool:
+        # The backend may still decline the call, and then a loop runs.
+        return False
 
     def run(self, call: RNNCall) -> RNNResult | None:
         try:

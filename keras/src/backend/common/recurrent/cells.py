@@ -1,16 +1,18 @@
+"""The equations of the built-in cells, shared by all backends' loops."""
+
 from collections.abc import Callable
 from typing import Any
 
 from keras.src.backend.common.recurrent.problem import GATES
 from keras.src.backend.common.recurrent.problem import Tensor
-from keras.src.backend.common.rnn_call import RNNCall
+from keras.src.backend.common.recurrent.rnn_call import RNNCall
 
 
 class CellMath:
-    """One step of a built-in cell on plain tensors, with no layer call.
+    """Computes steps of a built-in cell on tensors, without calling the cell.
 
     Args:
-        call: The call, with tensors for weights.
+        call: The call, whose weights must already be tensors.
         split: The framework's `split(tensor, count, axis)`.
         concatenate: The framework's `concatenate(tensors, axis)`.
     """
@@ -30,7 +32,7 @@ class CellMath:
             self.recurrent_gates = split(call.recurrent_kernel, self.gates, 1)
 
     def project(self, inputs: Tensor) -> Tensor:
-        """The input's share of the gates, for one step or time-major steps."""
+        """Returns the inputs' share of the gates, for one step or several."""
         kernel, masks = self.call.kernel, self.call.input_dropout
         if masks:
             gates = self.split(kernel, self.gates, 1)
@@ -40,6 +42,7 @@ class CellMath:
         return product if self.input_bias is None else product + self.input_bias
 
     def step(self, projected: Tensor, states: Any) -> list[Tensor]:
+        """Returns the next states, of which the first is also the output."""
         if self.call.cell_type == "lstm":
             return self._lstm(projected, *states)
         if self.call.cell_type == "gru":

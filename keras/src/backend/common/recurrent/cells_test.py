@@ -4,8 +4,9 @@ from absl.testing import parameterized
 from keras.src import ops
 from keras.src import testing
 from keras.src.backend.common.recurrent.cells import CellMath
-from keras.src.backend.common.recurrent.masking import Masking
-from keras.src.backend.common.rnn_call import RNNCall
+from keras.src.backend.common.recurrent.masking import MaskOps
+from keras.src.backend.common.recurrent.masking import run_masked
+from keras.src.backend.common.recurrent.rnn_call import RNNCall
 from keras.src.testing.rnn_reference import reference_rnn
 
 RNG = np.random.default_rng(0)
@@ -13,12 +14,9 @@ X = RNG.normal(size=(4, 3, 2)).astype("float32")
 MASK = np.array([[1, 1, 1], [1, 0, 0], [0, 1, 0], [0, 0, 0]], bool)
 
 
-class KerasMasking(Masking):
-    framework = ops
-
-    def read_steps(self, first, steps, index):
-        table = ops.concatenate([first[:, None], steps], 1)
-        return ops.take_along_axis(table, index[..., None], 1)
+def read_steps(first, steps, index):
+    table = ops.concatenate([first[:, None], steps], 1)
+    return ops.take_along_axis(table, index[..., None], 1)
 
 
 def run_padded(call, lengths):
@@ -56,7 +54,9 @@ class CellsAndMaskingTest(testing.TestCase):
             dtype="float32",
             **settings,
         )
-        _, outputs, final = KerasMasking().run(call.with_tensors(), run_padded)
+        _, outputs, final = run_masked(
+            MaskOps(ops, read_steps), call.with_tensors(), run_padded
+        )
         settings.update(units=5, activation="tanh", use_bias=True)
         expected = reference_rnn(settings, weights, X, MASK, states, False)
         self.assertAllClose(outputs, expected[0], atol=1e-5)

@@ -1,93 +1,163 @@
 """The `lstm`, `gru` and `bidirectional_*` of a backend that has a table.
 
-They take tensors, not a layer, and raise `NotImplementedError` for a call that
-only the generic loop can run.
+They take tensors instead of a layer, and raise `NotImplementedError` for a
+call that only the generic loop can run.
 """
 
 from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any
 
 from keras.src import backend
 from keras.src.backend.common import cudnn
 from keras.src.backend.common.dtypes import standardize_dtype
-from keras.src.backend.common.recurrent.problem import CellType
 from keras.src.backend.common.recurrent.problem import Spec
 from keras.src.backend.common.recurrent.problem import Tensor
 from keras.src.backend.common.recurrent.problem import static_size
+from keras.src.backend.common.recurrent.rnn_call import RNNCall
+from keras.src.backend.common.recurrent.rnn_call import RNNResult
+from keras.src.backend.common.recurrent.rnn_call import standardize_mask
 from keras.src.backend.common.recurrent.select import Implementation
 from keras.src.backend.common.recurrent.select import select
-from keras.src.backend.common.rnn_call import RNNCall
 
-_WEIGHTS = ["kernel", "recurrent_kernel", "bias"]
-_CELL = ["activation", "recurrent_activation", "return_sequences"]
-_STATES: dict[CellType, list[str]] = {
-    "lstm": ["initial_state_h", "initial_state_c"],
-    "gru": ["initial_state"],
-}
+Activation = Callable[[Tensor], Tensor]
 
 
-def entry_point(
-    cell_type: CellType,
-    bidirectional: bool = False,
-    has_time_major: bool = False,
-) -> Callable[..., Any]:
-    sides = ["fwd_", "bwd_"] if bidirectional else [""]
-    names = ["inputs", *(s + n for s in sides for n in _STATES[cell_type])]
-    names += ["mask", *(s + n for s in sides for n in _WEIGHTS), *_CELL]
-    names += ["unroll"] if bidirectional else ["go_backwards", "unroll"]
-    names += ["time_major"] * has_time_major
-    names.append("reset_after" if cell_type == "gru" else "batch_first")
+def run(
+    inputs: Tensor,
+    states: list[Tensor],
+    mask: Tensor | None,
+    weights: Sequence[Tensor | None],
+    activations: Sequence[Activation],
+    time_major: bool = False,
+    **options: bool,
+) -> RNNResult:
+    """Runs an LSTM if there are two `states`, and a GRU if there is one.
 
-    def run(*args: Any, **kwargs: Any) -> Any:
-        given = dict(zip(names, args), **kwargs)
-        if given.get("time_major"):
-            given["batch_first"] = False
-            if given["mask"] is not None:
-                given["mask"] = _as_given(given["mask"], given)
-        calls = [_make_call(cell_type, side, given) for side in sides]
-        chosen = _choose(calls[0])
-        if chosen and not bidirectional:
-            result: Any = chosen.run(calls[0])
-            return result[0], _as_given(result[1], given), result[2]
-        if chosen and chosen.is_bidirectional and calls[0].mask is None:
-            return chosen.run_both(*calls)
+    `options` are `return_sequences`, `go_backwards`, `unroll` and, for a GRU,
+    `reset_after`.
+    """
+    swap = backend.ops.numpy.swapaxes
+    if time_major:
+        inputs = swap(inputs, 0, 1)
+        mask = None if mask is None else swap(mask, 0, 1)
+    call = _make_call(inputs, states, mask, weights, activations, **options)
+    if (result := _choose(call).run(call)) is None:
         raise NotImplementedError
-
-    return run
-
-
-def _as_given(sequences: Tensor, given: dict[str, Any]) -> Tensor:
-    if given.get("batch_first", True):
-        return sequences
-    return backend.ops.numpy.swapaxes(sequences, 0, 1)
+    last, outputs, states = result
+    return last, swap(outputs, 0, 1) if time_major else outputs, states
 
 
-def _make_call(cell_type: CellType, side: str, given: Any) -> RNNCall:
-    convert, mask = backend.ops.convert_to_tensor, given["mask"]
-    kernel, recurrent_kernel, bias = (given[side + n] for n in _WEIGHTS)
+def bidirectional_lstm(
+    inputs: Tensor,
+    fwd_initial_state_h: Tensor,
+    fwd_initial_state_c: Tensor,
+    bwd_initial_state_h: Tensor,
+    bwd_initial_state_c: Tensor,
+    mask: Tensor | None,
+    fwd_kernel: Tensor,
+    fwd_recurrent_kernel: Tensor,
+    fwd_bias: Tensor | None,
+    bwd_kernel: Tensor,
+    bwd_recurrent_kernel: Tensor,
+    bwd_bias: Tensor | None,
+    activation: Activation,
+    recurrent_activation: Activation,
+    return_sequences: bool = False,
+    unroll: bool = False,
+) -> Sequence[RNNResult] | None:
+    """Runs both directions in one call. Both outputs are in input order."""
+    forward = _make_call(
+        inputs,
+        [fwd_initial_state_h, fwd_initial_state_c],
+        mask,
+        (fwd_kernel, fwd_recurrent_kernel, fwd_bias),
+        (activation, recurrent_activation),
+        return_sequences=return_sequences,
+        unroll=unroll,
+    )
+    weights = [bwd_kernel, bwd_recurrent_kernel, bwd_bias]
+    return _run_both(forward, weights, bwd_initial_state_h, bwd_initial_state_c)
+
+
+def bidirectional_gru(
+    inputs: Tensor,
+    fwd_initial_state: Tensor,
+    bwd_initial_state: Tensor,
+    mask: Tensor | None,
+    fwd_kernel: Tensor,
+    fwd_recurrent_kernel: Tensor,
+    fwd_bias: Tensor | None,
+    bwd_kernel: Tensor,
+    bwd_recurrent_kernel: Tensor,
+    bwd_bias: Tensor | None,
+    activation: Activation,
+    recurrent_activation: Activation,
+    return_sequences: bool = False,
+    unroll: bool = False,
+    reset_after: bool = True,
+) -> Sequence[RNNResult] | None:
+    """Runs both directions in one call. Both outputs are in input order."""
+    forward = _make_call(
+        inputs,
+        [fwd_initial_state],
+        mask,
+        (fwd_kernel, fwd_recurrent_kernel, fwd_bias),
+        (activation, recurrent_activation),
+        return_sequences=return_sequences,
+        unroll=unroll,
+        reset_after=reset_after,
+    )
+    weights = [bwd_kernel, bwd_recurrent_kernel, bwd_bias]
+    return _run_both(forward, weights, bwd_initial_state)
+
+
+def _run_both(
+    forward: RNNCall, weights: list[Tensor | None], *states: Tensor
+) -> Sequence[RNNResult] | None:
+    """`weights` and `states` are those of the backward direction."""
+    chosen = _choose(forward)
+    if forward.mask is not None or not chosen.is_bidirectional:
+        raise NotImplementedError
+    backward = forward.with_operands(None, [forward.inputs, *weights, *states])
+    backward = backward._replace(go_backwards=True).with_tensors()
+    return chosen.run_both(forward, backward)
+
+
+def _make_call(
+    inputs: Tensor,
+    states: list[Tensor],
+    mask: Tensor | None,
+    weights: Sequence[Tensor | None],
+    activations: Sequence[Activation],
+    reset_after: bool = True,
+    go_backwards: bool = False,
+    **options: Any,
+) -> RNNCall:
+    convert = backend.ops.convert_to_tensor
+    kernel, recurrent_kernel, bias = weights
     dtype = standardize_dtype(convert(kernel).dtype)
     return RNNCall(
-        cell_type,
-        _as_given(backend.ops.cast(convert(given["inputs"]), dtype), given),
-        [given[side + name] for name in _STATES[cell_type]],
-        None if mask is None else convert(mask, "bool"),
+        "lstm" if len(states) == 2 else "gru",
+        backend.ops.cast(convert(inputs), dtype),
+        states,
+        standardize_mask(mask),
         kernel,
         recurrent_kernel,
         bias,
-        given["activation"],
-        given["recurrent_activation"],
-        reset_after=given.get("reset_after", True),
-        return_sequences=given.get("return_sequences", False),
-        go_backwards=given.get("go_backwards", side == "bwd_"),
-        unroll=given.get("unroll", False),
+        activations[0],
+        activations[1],
+        reset_after,
+        go_backwards=go_backwards,
         zero_output_for_mask=False,
         dtype=dtype,
+        **options,
     ).with_tensors()
 
 
-def _choose(call: RNNCall) -> Implementation | None:
-    rnn, arguments = backend.rnn, (call.activation, call.recurrent_activation)
-    is_ok = call.reset_after and rnn.cudnn_ok(*arguments, call.unroll, True)
+def _choose(call: RNNCall) -> Implementation:
+    rnn, activations = backend.rnn, (call.activation, call.recurrent_activation)
+    is_ok = call.reset_after and rnn.cudnn_ok(*activations, call.unroll, True)
     batch, steps, features = map(static_size, call.inputs.shape)
     spec = Spec(
         call.cell_type,
@@ -96,7 +166,7 @@ def _choose(call: RNNCall) -> Implementation | None:
         features,
         batch,
         steps,
-        *arguments,
+        *activations,
         reset_after=call.reset_after,
         unroll=call.unroll,
         return_sequences=call.return_sequences,
@@ -104,4 +174,6 @@ def _choose(call: RNNCall) -> Implementation | None:
         context=rnn.table.describe(call.inputs, call.mask),
         vetoes=() if is_ok else (cudnn.no_kernel_blocker("current"),),
     )
-    return select(spec, rnn.table.implementations).chosen
+    if (chosen := select(spec, rnn.table.implementations).chosen) is None:
+        raise NotImplementedError
+    return chosen

@@ -1,4 +1,7 @@
-"""What each backend's cuDNN kernel refuses, known without importing it."""
+"""What each backend's cuDNN kernel refuses.
+
+This imports no framework, so a report can judge a model for any backend.
+"""
 
 from collections.abc import Callable
 
@@ -19,13 +22,14 @@ XLA = cudnn.input_blocker(
 )
 
 
+def is_plain_cell(has_layers_dtype: bool, *dropout_rates: float) -> bool:
+    """Whether a built-in cell inside an `RNN` may be handed to a kernel."""
+    # The cells disagree on what a dropout rate of 1 means.
+    return has_layers_dtype and max(dropout_rates) < 1
+
+
 def empty_blockers(spec: Spec) -> list[Blocker]:
-    if not spec.is_empty:
-        return []
-    shape = (spec.batch, spec.steps, spec.features)
-    message = f"The input is empty: its shape is {shape}."
-    fix = "Pass at least one row and one step."
-    return [cudnn.input_blocker("empty_input", message, fix)]
+    return cudnn.empty_blockers((spec.batch, spec.steps, spec.features))
 
 
 def _of_any_gpu_kernel(spec: Spec) -> list[Blocker]:
@@ -35,11 +39,14 @@ def _of_any_gpu_kernel(spec: Spec) -> list[Blocker]:
     return [*blockers, TRANSFORMED] if context.transformed else blockers
 
 
+def of_jax_layer(cell_type: str, dtype: str) -> list[Blocker]:
+    if cell_type != "lstm":
+        return [cudnn.no_kernel_blocker("jax")]
+    return cudnn.dtype_blockers(dtype, ["float32"])
+
+
 def of_jax(spec: Spec) -> list[Blocker]:
-    if spec.cell_type == "lstm":
-        blockers = cudnn.dtype_blockers(spec.dtype, ("float32",))
-    else:
-        blockers = [cudnn.no_kernel_blocker("jax")]
+    blockers = of_jax_layer(spec.cell_type, spec.dtype)
     blockers += _of_any_gpu_kernel(spec)
     if spec.context.tracing:
         message = "JAX is tracing with a symbolic shape."

@@ -1,78 +1,102 @@
-"""Runs any mask on a kernel that only knows right-padded rows.
-
-A masked step leaves the state as it is, so it can be taken out: each row's
-valid steps move to its front, and the outputs move back. Shapes do not depend
-on the mask's values, and no value is read on the host.
-"""
+"""What a mask does to the outputs, and how any mask runs on a kernel."""
 
 from collections.abc import Callable
 from typing import Any
+from typing import NamedTuple
 
 from keras.src import backend
 from keras.src.backend.common.recurrent.problem import Tensor
-from keras.src.backend.common.rnn_call import RNNCall
-from keras.src.backend.common.rnn_call import RNNResult
+from keras.src.backend.common.recurrent.rnn_call import RNNCall
+from keras.src.backend.common.recurrent.rnn_call import RNNResult
 
-# Takes a forward call with no mask, and lengths of at least 1. Gives the
-# outputs, if the call returns sequences, and the states after those lengths.
+# Gets a forward call with no mask, and each row's length, which is at least 1.
+# Returns the outputs, and each row's states after its length.
 RunPadded = Callable[[RNNCall, Tensor], tuple[Tensor, list[Tensor]]]
 _MORE_THAN_ANY_LENGTH = 2**30
 
 
-class Masking:
-    """A backend's subclass supplies the few ops that differ."""
+def output_sources(xp: Any, settings: Any, valid: Tensor) -> Tensor:
+    """Says which valid step of its row each step takes its output from.
 
-    # The framework, for `cumsum`, `ones_like`, `where` and `zeros_like`. On a
-    # short call, the dtype checks of Keras's own ops would be the main cost.
+    A masked step repeats the latest output, so `[0, 1, 0, 1]` gives
+    `[0, 1, 1, 2]`. With `zero_output_for_mask` it gives `[0, 1, 0, 2]`.
+    A step whose source is 0 outputs `blank_output`.
+
+    Args:
+        xp: NumPy, or a framework with the same `cumsum` and `zeros_like`.
+        settings: The call or the layer.
+        valid: The mask as integers, with its steps in the order they run.
+    """
+    seen = xp.cumsum(valid, 1)
+    return seen * valid if settings.zero_output_for_mask else seen
+
+
+def blank_output(xp: Any, settings: Any, earlier: Tensor) -> Tensor:
+    """The output of a step with no source, if `earlier` was output before."""
+    return xp.zeros_like(earlier) if settings.zero_output_for_mask else earlier
+
+
+class MaskOps(NamedTuple):
+    """What `run_masked` needs from a backend."""
+
+    # The framework itself. On a short call, Keras's ops would spend most of
+    # the time checking dtypes.
     framework: Any
-    index_dtype = "int32"
-    # What the backend's generic loop outputs before a row's first valid step:
-    # the initial state, or zeros.
-    starts_from_state = False
+    # `read_steps(first, steps, index)` reads each row of `[first, *steps]` at
+    # the same row of `index`.
+    read_steps: Callable[[Tensor, Tensor, Tensor], Tensor]
+    index_dtype: str = "int32"
+    # Before a row's first valid step, the backend's generic loop outputs the
+    # initial state if this is true, and zeros if not.
+    starts_from_state: bool = False
 
-    def read_steps(self, first: Tensor, steps: Tensor, index: Tensor) -> Tensor:
-        """For each row, reads `[first, *steps]` at that row of `index`."""
-        raise NotImplementedError
 
-    def run(self, call: RNNCall, run_padded: RunPadded) -> RNNResult:
-        xp, mask = self.framework, call.mask
-        valid = backend.ops.cast(mask, self.index_dtype)
-        inputs = self._valid_steps_first(call, valid)
-        if call.go_backwards:
-            # TensorFlow can reverse booleans on a GPU, but not `int64`.
-            flipped = backend.ops.numpy.flip(mask, 1)
-            valid = backend.ops.cast(flipped, self.index_dtype)
-        seen = xp.cumsum(valid, 1)
-        lengths = seen[:, -1:]
-        has_steps = lengths > 0
-        # Kernels reject an empty row, so it runs one step, which is undone.
-        lengths = xp.where(has_steps, lengths, xp.ones_like(lengths))[:, 0]
-        padded = call._replace(inputs=inputs, mask=None, go_backwards=False)
-        outputs, states = run_padded(padded, lengths)
-        states = [
-            xp.where(has_steps, new, old)
-            for new, old in zip(states, call.states)
-        ]
+def run_masked(ops: MaskOps, call: RNNCall, run_padded: RunPadded) -> RNNResult:
+    """Runs any mask on a kernel that only takes padding at the end of a row.
 
-        first = call.states[0]
-        if call.zero_output_for_mask:
-            seen = seen * valid
-        if call.zero_output_for_mask or not self.starts_from_state:
-            first = xp.zeros_like(first)
-        last = xp.where(seen[:, -1:] > 0, states[0], first)
-        if call.return_sequences:
-            return last, self.read_steps(first, outputs, seen), states
-        return last, last[:, None], states
+    A masked step leaves the state unchanged, so it can be left out. No shape
+    depends on the mask's values, and no value is copied to the host.
+    """
+    xp = ops.framework
 
-    def _valid_steps_first(self, call: RNNCall, valid: Tensor) -> Tensor:
-        """Each row's valid steps, in the order they run, and then zeros."""
-        xp, sort = self.framework, backend.ops.numpy.sort
-        step = xp.cumsum(xp.ones_like(valid), 1)
-        # A valid step gets a negative key, so it sorts before a masked one's 0.
-        if call.go_backwards:
-            index = -sort(-step * valid, 1)
-        else:
-            keys = (step - _MORE_THAN_ANY_LENGTH) * valid
-            index = sort(keys, 1) % _MORE_THAN_ANY_LENGTH
-        zeros = xp.zeros_like(call.inputs[:, 0])
-        return self.read_steps(zeros, call.inputs, index)
+    # Prepare: move each row's valid steps to its front.
+    valid = backend.ops.cast(call.mask, ops.index_dtype)
+    order = _valid_steps_first(xp, valid, call.go_backwards)
+    inputs = ops.read_steps(
+        xp.zeros_like(call.inputs[:, 0]), call.inputs, order
+    )
+    lengths = xp.cumsum(valid, 1)[:, -1:]
+    has_steps = lengths > 0
+    # Kernels reject an empty row, so it runs one step that is then ignored.
+    lengths = xp.where(has_steps, lengths, xp.ones_like(lengths))[:, 0]
+
+    # Run.
+    padded = call._replace(inputs=inputs, mask=None, go_backwards=False)
+    outputs, states = run_padded(padded, lengths)
+
+    # Restore: put each output back at its step.
+    states = [xp.where(has_steps, *pair) for pair in zip(states, call.states)]
+    if call.go_backwards:
+        # TensorFlow can reverse booleans on a GPU, but not `int64`.
+        flipped = backend.ops.numpy.flip(call.mask, 1)
+        valid = backend.ops.cast(flipped, ops.index_dtype)
+    sources = output_sources(xp, call, valid)
+    if ops.starts_from_state:
+        blank = blank_output(xp, call, call.states[0])
+    else:
+        blank = xp.zeros_like(call.states[0])
+    last = xp.where(sources[:, -1:] > 0, states[0], blank)
+    if call.return_sequences:
+        return last, ops.read_steps(blank, outputs, sources), states
+    return last, last[:, None], states
+
+
+def _valid_steps_first(xp: Any, valid: Tensor, go_backwards: bool) -> Tensor:
+    """Lists each row's valid steps, counted from 1, and then zeros."""
+    sort = backend.ops.numpy.sort
+    step = xp.cumsum(xp.ones_like(valid), 1)
+    # A valid step gets a negative key, so it sorts before a masked step's 0.
+    if go_backwards:
+        return -sort(-step * valid, 1)
+    keys = (step - _MORE_THAN_ANY_LENGTH) * valid
+    return sort(keys, 1) % _MORE_THAN_ANY_LENGTH

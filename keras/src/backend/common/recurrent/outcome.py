@@ -1,4 +1,4 @@
-"""Where an implementation says what ran, which a graph may only know later."""
+"""Lets an implementation tell its layers what ran, even after tracing."""
 
 import warnings
 from typing import Any
@@ -8,15 +8,15 @@ from typing import NamedTuple
 from keras.src.backend.common import cudnn
 from keras.src.backend.common.symbolic_scope import in_symbolic_scope
 
-# "cudnn_or_loop" is a graph that holds both, and whose device will decide.
+# "cudnn_or_loop" means a graph that holds both. Its device will pick one.
 Runtime = Literal["loop", "fused", "cudnn_or_loop", "cudnn"]
 
 
 class RuntimeRecord:
     """What a layer remembers of its calls.
 
-    A plain object, so that writing to it is no change to the layer: NNX
-    forbids those while tracing, and a changed layer would be traced again.
+    These are not attributes of the layer. NNX forbids setting those during a
+    trace, and other compilers would trace the layer again.
     """
 
     def __init__(self) -> None:
@@ -35,7 +35,7 @@ class RuntimeRecord:
 
 
 class Outcome(NamedTuple):
-    """Stands for the layers that one call of an implementation is made for."""
+    """The layer that a call is for, or both layers of a `Bidirectional`."""
 
     label: str = "The call"
     # Whether they have `use_cudnn=True`.
@@ -47,7 +47,7 @@ class Outcome(NamedTuple):
             record.ran(runtime)
 
     def fall_back(self, blocker: cudnn.Blocker) -> None:
-        """Records that a loop runs after all, or raises if it may not."""
+        """Records that a loop runs after all. `use_cudnn=True` raises."""
         if self.required:
             raise cudnn.required_error(self.label, [blocker])
         self.ran("loop")

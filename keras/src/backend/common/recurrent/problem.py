@@ -18,17 +18,22 @@ class Context(NamedTuple):
     # `"gpu"`, `"cpu"` or another kind. `None` where a trace leaves it open.
     device: str | None = "gpu"
     has_gpu: bool = True
-    # Recorded for a compiler, or with a shape that is only a symbol.
+    # torch is tracing or compiling the call, or JAX has a symbolic shape.
     tracing: bool = False
-    # Under `vmap`, forward mode or the like.
+    # The call is under `vmap`, forward-mode differentiation or the like.
     transformed: bool = False
     xla: bool = False
+    # The format that the model is being exported to.
     export: str | None = None
-    # Something casts, counts or replaces the framework's ops.
+    # Autocast, a FLOP counter or a tensor subclass sees the framework's ops.
     intercepted: bool = False
     may_need_gradients: bool = True
-    # The share of the steps that the mask keeps, if it is known without a wait.
-    valid_share: float | None = None
+    # The call runs now, on plain tensors whose values Python can read.
+    has_values: bool = False
+    # The call is recorded into a graph, which other tools may read.
+    is_staged: bool = False
+    # Such as `(8, 0)`. `None` if there is no NVIDIA GPU to ask.
+    compute_capability: tuple[int, int] | None = None
 
 
 class Spec(NamedTuple):
@@ -44,7 +49,8 @@ class Spec(NamedTuple):
     recurrent_activation: Callable[[Tensor], Tensor] | None = None
     reset_after: bool = True
     unroll: bool = False
-    # Dropout that multiplying the inputs beforehand cannot stand in for.
+    # The cell applies dropout inside each step: to the state, or to each
+    # gate's input. Plain input dropout is applied before the call.
     drops_inside: bool = False
     return_sequences: bool = False
     masked: bool = False
@@ -53,10 +59,14 @@ class Spec(NamedTuple):
     # Why the backend's `is_config_cudnn_compatible` or `is_cudnn_available`
     # said no.
     vetoes: tuple[Blocker, ...] = ()
-    # Why nothing but calling the cell at each step gives the right answer.
+    # Why only the generic loop, which calls the cell, gives the right answer.
     needs_cell: tuple[Blocker, ...] = ()
-    # Whether anyone reads more of the final states than the first.
+    # Whether anyone reads a final state other than the output, such as `c`.
     reads_states: bool = True
+    # The layer has `use_cudnn=True`.
+    requires_cudnn: bool = False
+    # Whether Keras without the table would try `backend.rnn.lstm` or `gru`.
+    stock_calls_backend: bool = True
 
     @property
     def is_empty(self) -> bool:
@@ -64,5 +74,5 @@ class Spec(NamedTuple):
 
 
 def static_size(size: Any) -> int | None:
-    """Comparing a size that a trace leaves open would pin it, or fail."""
+    """Returns `None` for a symbolic size, which is not safe to compare."""
     return size if type(size) is int else None

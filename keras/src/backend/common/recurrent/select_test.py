@@ -40,7 +40,23 @@ class SelectTest(testing.TestCase):
     def test_generic_loop_comes_last(self):
         decision = select(SPEC._replace(masked=True), self.table)
         self.assertIsNone(decision.chosen)
-        self.assertEqual(decision.refusals, {"cudnn": [MASK], "long": []})
+        self.assertEqual(decision.blockers, [MASK])
+
+    def test_cudnn_answers_wherever_it_stands(self):
+        spec, table = SPEC._replace(steps=10), self.table[::-1]
+        for masked, blockers in ((False, []), (True, [MASK])):
+            decision = select(spec._replace(masked=masked), table)
+            self.assertEqual(decision.chosen.name, "long")
+            self.assertEqual(decision.blockers, blockers)
+            self.assertFalse(decision.uses_cudnn)
+        self.assertTrue(select(spec, table).after_failure().uses_cudnn)
+
+    def test_requiring_cudnn_leaves_no_other(self):
+        spec = SPEC._replace(steps=10, requires_cudnn=True)
+        table = self.table[::-1]
+        self.assertTrue(select(spec, table).uses_cudnn)
+        self.assertIsNone(select(spec, table).after_failure().chosen)
+        self.assertIsNone(select(spec._replace(masked=True), table).chosen)
 
     def test_a_cell_that_must_be_called_rules_out_all(self):
         hook = cudnn.Blocker("config", "cell", "Hooked.", "Unhook it.")

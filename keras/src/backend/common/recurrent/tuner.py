@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from keras.src.backend.common.recurrent.problem import Tensor
-from keras.src.backend.common.rnn_call import RNNCall
+from keras.src.backend.common.recurrent.rnn_call import RNNCall
 
 Run = Callable[[RNNCall], Any]
 

@@ -1,8 +1,8 @@
 """The LSTM kernels of `jax.experimental.rnn`: cuDNN's, and MIOpen's."""
 
 import functools
-import importlib
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 from jax import numpy as jnp
@@ -10,34 +10,58 @@ from jax import numpy as jnp
 from keras.src.backend.common import cudnn
 from keras.src.backend.common.cudnn import Blocker
 from keras.src.backend.common.recurrent import limits
-from keras.src.backend.common.recurrent.masking import Masking
+from keras.src.backend.common.recurrent.masking import MaskOps
+from keras.src.backend.common.recurrent.masking import run_masked
+from keras.src.backend.common.recurrent.outcome import Outcome
 from keras.src.backend.common.recurrent.outcome import Runtime
 from keras.src.backend.common.recurrent.problem import Spec
 from keras.src.backend.common.recurrent.problem import Tensor
+from keras.src.backend.common.recurrent.rnn_call import RNNCall
+from keras.src.backend.common.recurrent.rnn_call import RNNResult
 from keras.src.backend.common.recurrent.select import Implementation
-from keras.src.backend.common.rnn_call import RNNCall
-from keras.src.backend.common.rnn_call import RNNResult
 from keras.src.backend.jax.recurrent import devices
+from keras.src.backend.jax.recurrent import internals
+from keras.src.backend.jax.recurrent import shortcut
+from keras.src.backend.jax.recurrent.gpu_lstm import GpuLSTM
+
+
+def version_blockers() -> list[Blocker]:
+    """Why this version of JAX cannot run its kernel. Ask only with a GPU."""
+    internals.kernel()
+    if not internals.api.blockers and devices.kernel_platform() != "cpu":
+        _try_kernel()
+    return internals.api.blockers
 
 
 @functools.cache
-def version_blockers() -> list[Blocker]:
-    """The kernel is called through names that JAX is free to change."""
-    try:
-        importlib.import_module("keras.src.backend.jax.recurrent.gpu_lstm")
-    except (AttributeError, ImportError) as error:
-        message = f"JAX {jax.__version__} lacks what the kernel needs: {error}."
-        fix = "Install JAX 0.10."
-        return [cudnn.environment_blocker("no_kernel", message, fix)]
-    return []
+def _try_kernel() -> None:
+    # Another thread is outside the caller's traces and settings.
+    with ThreadPoolExecutor(1) as pool:
+        trial = pool.submit(_lower_both_passes)
+        internals.api.works("its LSTM kernel", trial.result)
+
+
+def _lower_both_passes() -> None:
+    """Goes through every private name, short of compiling anything."""
+    lstm = GpuLSTM(Outcome(), "cudnn")
+
+    def loss(operands: list[Tensor], lengths: Tensor) -> Tensor:
+        return shortcut.run(lstm, operands, lengths)[0].sum()
+
+    shapes = [(1, 1, 1), (1, 1, 1), (1, 1, 1), (16,)]
+    operands = [jax.ShapeDtypeStruct(shape, "float32") for shape in shapes]
+    lengths = jax.ShapeDtypeStruct((1,), "int32")
+    traced = jax.jit(jax.grad(loss)).trace(operands, lengths)
+    traced.lower(lowering_platforms=(devices.kernel_platform(),))
 
 
 def _precision_blockers() -> list[Blocker]:
     precision = jax.config.jax_default_matmul_precision
-    if precision not in ("default", "bfloat16"):
+    if precision not in ("default", "bfloat16", "F64_F64_F64"):
         return []
     message = (
-        f"jax_default_matmul_precision is {precision!r}; cuDNN's is higher."
+        f"jax_default_matmul_precision is {precision!r}, and cuDNN multiplies "
+        "only in float32 or TF32."
     )
     fix = "Leave it unset, or use 'tensorfloat32' or 'float32'."
     return [cudnn.environment_blocker("precision", message, fix)]
@@ -49,17 +73,16 @@ def _kernel_blockers(spec: Spec) -> list[Blocker]:
         blockers += _precision_blockers()
     if spec.masked and devices.is_rocm():
         shape, limit = (spec.batch, spec.steps), "JAX gives MIOpen none"
-        blockers.append(cudnn.mask_blocker(shape, limit, "Drop the mask."))
+        blockers.append(cudnn.mask_blocker(shape, limit))
     return blockers
 
 
-class JaxMasking(Masking):
-    framework = jnp
-    starts_from_state = True
+def _read_steps(first: Tensor, steps: Tensor, index: Tensor) -> Tensor:
+    table = jnp.concatenate([first[:, None], steps], axis=1)
+    return jax.vmap(lambda row, picks: row[picks])(table, index)
 
-    def read_steps(self, first: Tensor, steps: Tensor, index: Tensor) -> Tensor:
-        table = jnp.concatenate([first[:, None], steps], axis=1)
-        return jax.vmap(lambda row, picks: row[picks])(table, index)
+
+_MASK_OPS = MaskOps(jnp, _read_steps, starts_from_state=True)
 
 
 class Cudnn(Implementation):
@@ -74,7 +97,7 @@ class Cudnn(Implementation):
     def run(self, call: RNNCall) -> RNNResult:
         call = call.with_bias().with_tensors()
         if call.mask is not None:
-            return JaxMasking().run(call, self._run_padded)
+            return run_masked(_MASK_OPS, call, self._run_padded)
         if call.go_backwards:
             call = call._replace(inputs=jnp.flip(call.inputs, 1))
         return self._run_directions([call])[0]
@@ -93,20 +116,16 @@ class Cudnn(Implementation):
     def _run_directions(
         self, calls: list[RNNCall], lengths: Tensor | None = None
     ) -> list[RNNResult]:
-        from keras.src.backend.jax.recurrent.gpu_lstm import GpuLSTM
-
         x, outcome = calls[0].inputs, calls[0].outcome
         if lengths is None:
             lengths = jnp.full(len(x), x.shape[1], "int32")
-        parts = [w for c in calls for w in (c.kernel, c.recurrent_kernel)]
-        parts += [b for c in calls for b in (c.bias, jnp.zeros_like(c.bias))]
-        flat = jnp.concatenate([self._reorder(w).T.ravel() for w in parts])
+        lstm = GpuLSTM(outcome, self.runtime)
+        flat = lstm.pack(calls)
         states = map(jnp.stack, zip(*(call.states for call in calls)))
         is_open = isinstance(flat, jax.core.Tracer) and not outcome.required
         if is_open and self.runtime == "cudnn":
-            # The choice is reported when the trace is lowered.
+            # Which of the two runs is only known when the trace is compiled.
             outcome.ran("cudnn_or_loop")
-        lstm = GpuLSTM(outcome, self.runtime)
         y, h, c = lstm.run([x, *states, flat], lengths)
         keeps = calls[0].return_sequences
         return [
@@ -114,23 +133,13 @@ class Cudnn(Implementation):
             for d, outputs in enumerate(jnp.split(y, len(calls), 2))
         ]
 
-    def _reorder(self, weight: Tensor) -> Tensor:
-        return weight
-
 
 class Miopen(Cudnn):
     name, description, runtime = "miopen", "MIOpen", "fused"
     is_bidirectional = False
 
-    def unsupported(self, spec: Spec) -> list[Blocker]:
-        if not devices.is_rocm():
-            return [cudnn.no_gpu_blocker("ROCm")]
-        return [
-            *version_blockers(),
-            *_kernel_blockers(spec),
-            *[b for b in spec.vetoes if b.kind == "config"],
-        ]
-
-    def _reorder(self, weight: Tensor) -> Tensor:
-        write, keep, new, show = jnp.split(weight, 4, -1)
-        return jnp.concatenate([write, keep, show, new], -1)
+    def accepts(self, spec: Spec) -> bool:
+        is_ruled_out = any(b.kind == "config" for b in spec.vetoes)
+        return devices.is_rocm() and not (
+            is_ruled_out or _kernel_blockers(spec)
+        )

@@ -1,4 +1,3 @@
-import sys
 from unittest import mock
 
 import numpy as np
@@ -9,13 +8,12 @@ from keras.src import backend
 from keras.src import layers
 from keras.src import testing
 from keras.src.backend import config
+from keras.src.testing.gpu_test_case import pretended_gpu
 from keras.src.testing.gpu_test_case import simulated_gpu
 from keras.src.testing.gpu_test_case import twin_on_loop
 
 if config.backend() == "jax":
     import jax
-
-    from keras.src.backend.jax.recurrent.cudnn import version_blockers
 
 X = np.random.default_rng(0).normal(size=(2, 3, 4)).astype("float32")
 
@@ -52,29 +50,31 @@ class CudnnLimitsTest(testing.TestCase):
         twin = twin_on_loop(layer, X.shape)
         self.assertAllClose(layer(X), twin(X), atol=1e-5)
         self.assertEqual((layer.last_runtime, kernel.forward), ("fused", 1))
+        mapped = jax.vmap(lambda x: layer(x))(X[None])[0]
+        self.assertAllClose(mapped, twin(X), atol=1e-5)
         mask = X[..., 0] > 0
         self.assertAllClose(layer(X, mask=mask), twin(X, mask=mask), atol=1e-5)
         self.assertEqual((layer.last_runtime, kernel.forward), ("loop", 1))
         layer.use_cudnn = True
         self.assertEqual(self.codes(layer, mask=mask), ["amd_gpu", "mask"])
 
-    @parameterized.parameters("rnn_abstract_eval", "lstm_ref")
-    def test_a_jax_that_lacks_a_private_name_gets_the_loop(self, name):
-        kernel = self.enterContext(simulated_gpu())
-        jax_rnn, package = jax.experimental.rnn, backend.jax
-        self.assertEmpty(version_blockers())
-        for namespace in (vars(jax_rnn), vars(package), sys.modules):
-            self.enterContext(mock.patch.dict(namespace))
-        delattr(jax_rnn, name)
-        del package.lstm_kernel
-        del sys.modules["keras.src.backend.jax.lstm_kernel"]
-        del sys.modules["keras.src.backend.jax.recurrent.gpu_lstm"]
-        version_blockers.cache_clear()
-        self.addCleanup(version_blockers.cache_clear)
-
-        layer = layers.LSTM(2)
-        expected = twin_on_loop(layer, X.shape)(X)
-        self.assertAllClose(layer(X), expected)
-        self.assertEqual((layer.last_runtime, kernel.forward), ("loop", 0))
-        with self.assertRaisesRegex(NotImplementedError, f"lacks.*{name}"):
-            layers.LSTM(2, use_cudnn=True)(X)
+    @parameterized.parameters(
+        (None, True),
+        ("tensorfloat32", True),
+        ("TF32_TF32_F32", True),
+        ("float32", False),
+        ("F32_F32_F32", False),
+        ("BF16_BF16_F32_X6", False),
+    )
+    def test_tf32_follows_the_precision(self, precision, allows_tf32):
+        self.enterContext(pretended_gpu())
+        layer = layers.LSTM(2, use_cudnn=True)
+        layer.build(X.shape)
+        backend.rnn.is_cudnn_available()
+        name = "jaxlib.gpu_rnn.compute_rnn_workspace_reserve_space_sizes"
+        sizes = self.enterContext(mock.patch(name, return_value=(1, 1)))
+        with jax.default_matmul_precision(precision):
+            traced = jax.jit(lambda x: layer(x)).trace(X)
+        traced.lower(lowering_platforms=("cuda",))
+        flags = {call.args[-1] for call in sizes.call_args_list}
+        self.assertEqual(flags, {allows_tf32})

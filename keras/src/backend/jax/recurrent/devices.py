@@ -13,6 +13,13 @@ def is_rocm() -> bool:
     return "rocm" in jax.devices()[0].client.platform_version.lower()
 
 
+@functools.cache
+def compute_capability() -> tuple[int, int] | None:
+    text = getattr(jax.devices()[0], "compute_capability", "")
+    major, _, minor = text.partition(".")
+    return (int(major), int(minor)) if minor.isdigit() else None
+
+
 def kernel_platform() -> str:
     """The platform of the default devices, which are the GPUs if any."""
     return _name(jax.default_backend())
@@ -36,3 +43,13 @@ def _name(device: Any) -> str:
 def in_shard_map() -> bool:
     get_mesh = getattr(jax.sharding, "get_abstract_mesh", lambda: None)
     return bool(getattr(get_mesh(), "manual_axes", ()))
+
+
+def is_staged(inputs: Tensor) -> bool:
+    """Whether JAX is recording a program, as under `jit`, not running ops."""
+    if isinstance(inputs, jax.core.Tracer):
+        # An eager `grad` traces too, but its tracers have values.
+        if getattr(inputs, "to_concrete_value", lambda: None)() is None:
+            return True
+    # Under `jit`, inputs can be constants, but a new array cannot.
+    return isinstance(jax.lax.iota("int32", 0), jax.core.Tracer)

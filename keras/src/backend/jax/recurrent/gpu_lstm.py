@@ -1,20 +1,21 @@
-"""An LSTM that is the kernel if it is lowered for the GPU, or else a scan."""
+"""An LSTM that is the kernel if it is compiled for the GPU, and else a scan."""
 
 import functools
 from typing import Any
 from typing import NamedTuple
 
 import jax
-from jax.experimental.rnn import lstm_ref
-from jax.experimental.rnn import unpack_lstm_weights
+from jax import numpy as jnp
 from jax.sharding import PartitionSpec
 
 from keras.src.backend.common import cudnn
 from keras.src.backend.common.recurrent.outcome import Outcome
 from keras.src.backend.common.recurrent.outcome import Runtime
 from keras.src.backend.common.recurrent.problem import Tensor
-from keras.src.backend.jax import lstm_kernel
+from keras.src.backend.common.recurrent.rnn_call import RNNCall
 from keras.src.backend.jax.recurrent import devices
+from keras.src.backend.jax.recurrent import loop
+from keras.src.backend.jax.recurrent import lstm_kernel
 from keras.src.backend.jax.recurrent import shortcut
 
 _VMAP = cudnn.input_blocker(
@@ -23,16 +24,52 @@ _VMAP = cudnn.input_blocker(
     "Fold the mapped axis into the batch.",
 )
 
+# What the kernel computes, whatever the layer then makes of it.
+_SETTINGS = RNNCall(
+    "lstm",
+    inputs=None,
+    states=[],
+    mask=None,
+    kernel=None,
+    recurrent_kernel=None,
+    bias=None,
+    activation=jnp.tanh,
+    recurrent_activation=jax.nn.sigmoid,
+    reset_after=True,
+    return_sequences=True,
+    go_backwards=False,
+    unroll=False,
+    zero_output_for_mask=True,
+    dtype="float32",
+)
+
 
 class GpuLSTM(NamedTuple):
-    """Takes `[x, h, c, weights]` and the lengths. Gives `[y, h, c]`."""
+    """Takes `[x, h, c, weights]` and the rows' lengths. Gives `[y, h, c]`.
+
+    `h` and `c` have one entry for each direction.
+    """
 
     outcome: Outcome
     runtime: Runtime
     output_count: int = 3
 
+    def pack(self, calls: list[RNNCall]) -> Tensor:
+        """The weights of all directions in the one buffer that it reads."""
+        parts = [w for c in calls for w in (c.kernel, c.recurrent_kernel)]
+        # The kernel adds two biases, and Keras has one.
+        parts += [b for c in calls for b in (c.bias, jnp.zeros_like(c.bias))]
+        return jnp.concatenate([self._swap_gates(w).T.ravel() for w in parts])
+
+    def _swap_gates(self, weight: Tensor) -> Tensor:
+        """Turns Keras's order of the gates into the kernel's, or back."""
+        if self.runtime == "cudnn":
+            return weight
+        write, keep, new, show = jnp.split(weight, 4, -1)
+        return jnp.concatenate([write, keep, show, new], -1)
+
     def run(self, operands: list[Tensor], lengths: Tensor) -> list[Tensor]:
-        """The kernel has no sharding rule: each device would get every row."""
+        """Splits the rows between devices, which JAX cannot do for a kernel."""
         from keras.src.distribution.distribution_lib import distribution
 
         run, strategy = functools.partial(shortcut.run, self), distribution()
@@ -74,10 +111,23 @@ class GpuLSTM(NamedTuple):
 
     def reference(self, operands: Any, fixed: Tensor) -> list[Tensor]:
         x, h, c, flat = operands
-        sizes, is_bidirectional = (x.shape[-1], h.shape[-1], 1), len(h) == 2
-        weights = unpack_lstm_weights(flat, *sizes, is_bidirectional)
-        options = (*sizes, 0.0, is_bidirectional)
-        return list(lstm_ref(x, h, c, *weights, fixed, *options))
+        directions, units = len(h), h.shape[-1]
+        rows = flat.reshape(-1, 4 * units)
+        heights = [x.shape[-1], units] * directions + [1, 1] * directions
+        weights = []
+        for height in heights:
+            block, rows = rows[:height], rows[height:]
+            weights.append(self._swap_gates(block.reshape(-1, height).T))
+        mask = jnp.arange(x.shape[1]) < fixed[:, None]
+        outputs, states = [], []
+        for d in range(directions):
+            bias = weights[2 * (directions + d)][0]
+            tensors = [x, *weights[2 * d : 2 * d + 2], bias, h[d], c[d]]
+            call = _SETTINGS._replace(go_backwards=d == 1)
+            _, y, final = loop.scan(call.with_operands(mask, tensors))
+            outputs.append(jnp.flip(y, 1) if d == 1 else y)
+            states.append(final)
+        return [jnp.concatenate(outputs, 2), *map(jnp.stack, zip(*states))]
 
     def forward(self, operands: Any, fixed: Any, saves: bool) -> list[Tensor]:
         outputs, saved = lstm_kernel.forward(*operands, fixed)

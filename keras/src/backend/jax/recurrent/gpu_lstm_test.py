@@ -79,6 +79,14 @@ class SimulatedPlacementTest(GPUTestCase):
                 jax.vmap(function)(x)
             self.assertEqual(e.exception.blockers[0].code, "transform")
 
+    def test_the_loop_has_both_directions(self):
+        layer = layers.Bidirectional(
+            layers.LSTM(3, return_sequences=True, return_state=True)
+        )
+        twin, x = twin_on_loop(layer, X.shape), ops.stack([X, -X])
+        self.assertAllSame(*(jax.vmap(f.__call__)(x) for f in (layer, twin)))
+        self.assertEqual(self.kernel.forward, 0)
+
     def test_cpu_takes_the_loop(self):
         for run in (lambda f: f(X), lambda f: gradient(jitted(f))(X)):
             layer, twin = pair()

@@ -17,9 +17,10 @@ from jax import lax
 from jax import numpy as jnp
 
 from keras.src.backend.common.recurrent.cells import CellMath
+from keras.src.backend.common.recurrent.masking import blank_output
 from keras.src.backend.common.recurrent.problem import Tensor
-from keras.src.backend.common.rnn_call import RNNCall
-from keras.src.backend.common.rnn_call import RNNResult
+from keras.src.backend.common.recurrent.rnn_call import RNNCall
+from keras.src.backend.common.recurrent.rnn_call import RNNResult
 from keras.src.backend.jax.recurrent import loop
 from keras.src.backend.jax.recurrent import shortcut
 
@@ -37,7 +38,10 @@ def run(call: RNNCall) -> RNNResult:
 
 
 class _Plan(NamedTuple):
-    """A slot is a lane in a turn. A step is a flat index of the mask."""
+    """Which step of which row each lane computes in each turn.
+
+    A step is an index into the flattened mask. A slot is one lane in one turn.
+    """
 
     lanes: Tensor
     turns: Tensor
@@ -56,12 +60,13 @@ def _make_plan(mask: Tensor, go_backwards: bool, idle_step: Any = 0) -> _Plan:
     order = -1 if go_backwards else 1
     steps = lax.iota("uint32", mask.size).reshape(mask.shape)[:, ::order]
     valid = mask[:, ::order]
+    ones = valid.astype("int32")
     # XLA takes four times as long to compile a `cumsum`.
     total, counts = lax.scan(
-        lambda n, x: (n + x,) * 2, jnp.int32(0), valid.ravel()
+        lambda n, x: (n + x,) * 2, jnp.int32(0), ones.ravel()
     )
     counts = counts.reshape(mask.shape)
-    before = counts[:, :1] - valid[:, :1]
+    before = counts[:, :1] - ones[:, :1]
     seen, lengths = counts - before, counts[:, -1:] - before
     longest, few = jnp.maximum(lengths.max(), 1), jnp.int32(_few_lanes(mask))
     turns = jnp.maximum(longest, lax.div(total + few - 1, few))
@@ -74,7 +79,9 @@ def _make_plan(mask: Tensor, go_backwards: bool, idle_step: Any = 0) -> _Plan:
     cut = jnp.maximum(start + lengths - turns, 0)
     is_head = seen <= cut
     turn = jnp.where(is_head, seen, start + seen - cut) - 1
-    slots = jnp.where(seen > 0, turn * lanes + lane + is_head, -1)
+    slots = jnp.where(
+        seen > 0, turn * lanes + lane + is_head.astype("int32"), -1
+    )
     idle = jnp.full(mask.size, idle_step, "uint32")
     steps = _put(idle, jnp.where(valid, slots, mask.size), steps)
     return _Plan(lanes, jnp.minimum(turns, total), total, steps, slots)
@@ -91,7 +98,7 @@ def _put(array: Tensor, rows: Tensor, values: Tensor) -> Tensor:
 def _take_turns(
     plan: _Plan, widths: Any, body: Callable[..., Any], carry: Any, order: int
 ) -> Any:
-    """Has a loop for each number of lanes. At most one takes any turn."""
+    """Traces a loop for each possible number of lanes, and runs the plan's."""
 
     def take_turn(lanes: int, index: Tensor, carry: Any) -> Any:
         turn = index if order > 0 else plan.turns - 1 - index
@@ -136,7 +143,8 @@ class _Lanes(NamedTuple):
         return [jnp.concatenate(states, 1), outputs][: self.output_count]
 
     def forward(self, operands: Any, fixed: Any, saves: bool) -> list[Tensor]:
-        # Padding may be NaN, which a zero gradient would not cancel.
+        # An idle lane reads a valid step. Padding may hold NaN, which would
+        # reach the gradients even when multiplied by zero.
         idle_step = fixed[0].argmax() if saves else 0
         plan = _make_plan(fixed[0], self.settings.go_backwards, idle_step)
         run = functools.partial(self._forward, plan, saves)
@@ -211,7 +219,7 @@ class _Lanes(NamedTuple):
                 return [new, new[:, :units]][: self.output_count]
 
             pullback = jax.vjp(step, _take(flat, steps), weights, old)[1]
-            d_new = _take(d_states, rows) * is_busy[:, None]
+            d_new = jnp.where(is_busy[:, None], _take(d_states, rows), 0)
             dx, dw, d_old = pullback([d_new, *map(read, d_outputs)])
             steps, rows = (
                 jnp.where(is_busy, x, mask.size) for x in (steps, rows)
@@ -232,11 +240,12 @@ class _Lanes(NamedTuple):
         self, plan: _Plan, mask: Tensor, outputs: Tensor, first: Tensor
     ) -> Tensor:
         steps = _take(outputs, plan.slots)
+        has_output = plan.slots >= 0
         if self.settings.zero_output_for_mask:
-            mask = jnp.flip(mask, 1) if self.settings.go_backwards else mask
-            return jnp.where(mask[..., None], steps, 0)
+            has_output = mask[:, :: -1 if self.settings.go_backwards else 1]
         first = first[:, None, : outputs.shape[1]]
-        return jnp.where(plan.slots[..., None] < 0, first, steps)
+        blank = blank_output(jnp, self.settings, first)
+        return jnp.where(has_output[..., None], steps, blank)
 
     def _step(
         self, tap: Callable[..., Tensor], drops: Any, rows: Any, *operands: Any

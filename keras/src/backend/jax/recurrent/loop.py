@@ -10,12 +10,14 @@ from jax import numpy as jnp
 from keras.src import backend
 from keras.src.backend.common import AutocastScope
 from keras.src.backend.common.recurrent.cells import CellMath
+from keras.src.backend.common.recurrent.masking import blank_output
 from keras.src.backend.common.recurrent.problem import Spec
 from keras.src.backend.common.recurrent.problem import Tensor
 from keras.src.backend.common.recurrent.problem import static_size
+from keras.src.backend.common.recurrent.rnn_call import RNNCall
+from keras.src.backend.common.recurrent.rnn_call import RNNResult
 from keras.src.backend.common.recurrent.select import Implementation
-from keras.src.backend.common.rnn_call import RNNCall
-from keras.src.backend.common.rnn_call import RNNResult
+from keras.src.backend.jax.recurrent import devices
 
 # Each compiled loop takes a few megabytes.
 CACHE_SIZE = 16
@@ -23,27 +25,25 @@ _ACTIVATIONS = "keras.src.activations.activations"
 Run = Callable[..., RNNResult]
 
 
-def scan(call: RNNCall, hoist: bool = False, unroll: int = 1) -> RNNResult:
-    """With `hoist`, projects the inputs of all steps before the loop."""
-
+def scan(call: RNNCall, unroll: int = 1) -> RNNResult:
     def make_cell() -> CellMath:
         return CellMath(call.with_tensors(), jnp.split, jnp.concatenate)
 
-    # Casting a weight in the step sums its gradient in its own dtype.
-    shared = make_cell() if hoist or call.kernel.dtype == call.dtype else None
-    zeroes = call.mask is not None and call.zero_output_for_mask
+    # Under mixed precision, the weights are cast inside the step. That way
+    # their gradients are summed in full precision, as in the generic loop.
+    shared = make_cell() if call.kernel.dtype == call.dtype else None
 
     def step(states: Any, scanned: Any) -> tuple[Any, Tensor]:
         (x, is_valid), cell = scanned, shared or make_cell()
-        new = cell.step(x if hoist else cell.project(x), states)
+        new = cell.step(cell.project(x), states)
+        output = new[0]
         if is_valid is not None:
+            output = _output(call, is_valid, output, states[0])
             new = [jnp.where(is_valid, *pair) for pair in zip(new, states)]
-        output = jnp.where(is_valid, new[0], 0) if zeroes else new[0]
         return new, output if call.return_sequences else None
 
-    steps = call.inputs.swapaxes(0, 1)
     valid = None if call.mask is None else call.mask.T[..., None]
-    scanned = (shared.project(steps) if shared and hoist else steps, valid)
+    scanned = (call.inputs.swapaxes(0, 1), valid)
     states, outputs = jax.lax.scan(
         step, call.states, scanned, reverse=call.go_backwards, unroll=unroll
     )
@@ -53,12 +53,38 @@ def scan(call: RNNCall, hoist: bool = False, unroll: int = 1) -> RNNResult:
     return as_result(call, outputs, states)
 
 
+def hoisted_scan(call: RNNCall) -> RNNResult:
+    """Multiplies the inputs of all steps by the kernel before the loop."""
+    every_step = jax.tree.map(lambda x: x[:, None], call.input_dropout)
+    call = call.with_tensors()._replace(input_dropout=every_step)
+    cell = CellMath(call, jnp.split, jnp.concatenate)
+
+    def step(states: Any, scanned: Any) -> tuple[Any, Tensor]:
+        projected, is_valid = scanned
+        new = cell.step(projected, states)
+        if is_valid is None:
+            return new, new[0]
+        output = _output(call, is_valid, new[0], states[0])
+        return [jnp.where(is_valid, *x) for x in zip(new, states)], output
+
+    inputs, mask = call.inputs, call.mask
+    if call.go_backwards:
+        inputs, mask = jax.tree.map(lambda x: jnp.flip(x, 1), (inputs, mask))
+    valid = None if mask is None else mask.T[..., None]
+    scanned = (cell.project(inputs).swapaxes(0, 1), valid)
+    states, outputs = jax.lax.scan(step, call.states, scanned)
+    return as_result(call, outputs.swapaxes(0, 1), states)
+
+
+def _output(call: RNNCall, is_valid: Tensor, new: Tensor, old: Tensor) -> Any:
+    return jnp.where(is_valid, new, blank_output(jnp, call, old))
+
+
 def as_result(call: RNNCall, outputs: Tensor, states: Any) -> RNNResult:
     last = states[0]
     if call.mask is not None and call.zero_output_for_mask:
-        last = jnp.where(
-            call.mask[:, 0 if call.go_backwards else -1, None], last, 0
-        )
+        is_valid = call.mask[:, 0 if call.go_backwards else -1, None]
+        last = _output(call, is_valid, last, last)
     return last, outputs if call.return_sequences else last[:, None], states
 
 
@@ -73,7 +99,7 @@ def has_own_activations(call: Spec | RNNCall) -> bool:
 
 
 def run_compiled(function: Run, call: RNNCall, *options: Any) -> RNNResult:
-    """An eager `lax.scan` would be compiled anew for each call."""
+    """Caches the compiled loop, which `lax.scan` would compile at each call."""
     with AutocastScope(None):
         weights = call.operands()[1:4]
         weights = jax.tree.map(backend.ops.convert_to_tensor, weights)
@@ -89,7 +115,7 @@ def run_compiled(function: Run, call: RNNCall, *options: Any) -> RNNResult:
 
 @functools.lru_cache(CACHE_SIZE)
 def _compile(function: Run, settings: RNNCall, options: Any, _: Any) -> Run:
-    """Has an entry for each shape, since `jax.jit` would keep thousands."""
+    """The shape is part of the key, so that old shapes free their memory."""
 
     def run(mask: Tensor, operands: Any, *drops: Any) -> RNNResult:
         call = settings._replace(
@@ -100,42 +126,56 @@ def _compile(function: Run, settings: RNNCall, options: Any, _: Any) -> Run:
     return jax.jit(run)
 
 
-def beats_generic_loop(spec: Spec) -> bool:
+def is_cacheable(spec: Spec) -> bool:
     if spec.unroll or spec.is_empty or spec.context.export:
         return False
     return has_own_activations(spec)
 
 
+def _beats_generic_loop(spec: Spec) -> bool:
+    # The gain is the cached compilation, which only an eager call needs. A
+    # trace keeps the generic loop, the one that converters and debuggers know.
+    return is_cacheable(spec) and not spec.context.is_staged
+
+
 class HoistedScan(Implementation):
+    """The usual loop for a GRU with no mask, also in a trace."""
+
     name, description = "hoisted", "a scan"
 
     def is_worthwhile(self, spec: Spec) -> bool:
+        if spec.context.is_staged and not spec.stock_calls_backend:
+            return False
         # On a CPU, a wide batch gains nothing for the memory that this takes.
         is_wide = spec.context.device == "cpu" and (spec.batch or 0) >= 32
-        if is_wide and not spec.training and beats_generic_loop(spec):
+        if is_wide and not spec.training and _beats_generic_loop(spec):
             return False
         is_plain = not (spec.masked or spec.unroll or spec.drops_inside)
         return is_plain and spec.cell_type == "gru" and spec.reset_after
 
     def run(self, call: RNNCall) -> RNNResult:
-        return run_compiled(scan, call, True)
+        if devices.is_staged(call.inputs):
+            return hoisted_scan(call)
+        return run_compiled(hoisted_scan, call)
 
 
 class Scan(Implementation):
     name, description = "scan", "a scan"
 
     def is_worthwhile(self, spec: Spec) -> bool:
-        return beats_generic_loop(spec)
+        return _beats_generic_loop(spec)
 
     def run(self, call: RNNCall) -> RNNResult:
         return run_compiled(scan, call)
 
 
 class UnrolledScan(Implementation):
+    """Only autotuning picks this one."""
+
     name, description = "unrolled", "a partly unrolled scan"
 
     def is_worthwhile(self, spec: Spec) -> bool:
         return False
 
     def run(self, call: RNNCall) -> RNNResult:
-        return run_compiled(scan, call, False, 4)
+        return run_compiled(scan, call, 4)

@@ -7,6 +7,7 @@ from absl.testing import parameterized
 from keras.src import layers
 from keras.src import testing
 from keras.src.backend import config
+from keras.src.backend.common.recurrent.rnn_call import RNNCall
 from keras.src.testing.gpu_test_case import twin_on_loop
 
 if config.backend() == "jax":
@@ -18,10 +19,32 @@ X = np.random.default_rng(0).normal(size=(2, 3, 4)).astype("float32")
 
 
 @pytest.mark.skipif(config.backend() != "jax", reason="JAX only")
+class ScanTest(testing.TestCase):
+    @parameterized.parameters("scan", "hoisted_scan")
+    def test_matches_the_generic_loop(self, name):
+        options = {"go_backwards": True, "zero_output_for_mask": True}
+        layer = layers.GRU(2, return_sequences=True, use_cudnn=False, **options)
+        x, mask = jax.numpy.array(X), jax.numpy.array(X[..., 0] > 0)
+        expected = layer(x, mask=mask)
+        call = RNNCall(
+            *("gru", x, layer.get_initial_state(2), mask),
+            *layer.trainable_weights,
+            *(layer.activation, layer.recurrent_activation),
+            reset_after=True,
+            return_sequences=True,
+            unroll=False,
+            dtype="float32",
+            **options,
+        )
+        self.assertAllClose(getattr(loop, name)(call)[1], expected, 1e-5)
+
+
+@pytest.mark.skipif(config.backend() != "jax", reason="JAX only")
 class CachedScanTest(testing.TestCase):
     def setUp(self):
         super().setUp()
-        spy = mock.patch.object(loop, "scan", wraps=loop.scan)
+        loop._compile.cache_clear()
+        spy = mock.patch.object(loop, "as_result", wraps=loop.as_result)
         self.traces = self.enterContext(spy)
 
     @parameterized.parameters("LSTM", "GRU")
@@ -32,12 +55,21 @@ class CachedScanTest(testing.TestCase):
         self.assertAllClose(layer(X), twin_on_loop(layer, X.shape)(X))
         self.traces.assert_called_once()
 
-    def test_old_shapes_are_dropped(self):
+    def test_each_shape_has_an_entry_in_a_bounded_cache(self):
+        layer = layers.LSTM(2, activation="relu")
+        for steps in (1, 2, 1):
+            layer(X[:, :steps])
+        info = loop._compile.cache_info()
+        self.assertEqual((info.misses, info.hits), (2, 1))
+        self.assertEqual(info.maxsize, loop.CACHE_SIZE)
+
+    def test_a_trace_keeps_the_generic_loop(self):
         layer = layers.LSTM(2, activation="relu")
         layer.build(X.shape)
-        for steps in [*range(1, loop.CACHE_SIZE + 2), 1]:
-            jax.eval_shape(lambda x: layer(x), np.ones((2, steps, 4), "f"))
-        self.assertEqual(self.traces.call_count, loop.CACHE_SIZE + 2)
+        jax.make_jaxpr(lambda x: layer(x))(X)
+        # Here the inputs are constants, and not tracers.
+        jax.make_jaxpr(lambda: layer(X))()
+        self.traces.assert_not_called()
 
     @parameterized.parameters("LSTM", "GRU")
     def test_a_users_activation_is_not_cached(self, name):

@@ -1,8 +1,9 @@
-"""Lets a fast function with only a first gradient run under any transform.
+"""Lets a fast function that has only a first gradient run under any transform.
 
-One primitive stands for each stage of it: the plain call, the forward pass of
-a gradient, the tangents, and their transpose, the backward pass. Whatever else
-JAX asks of a stage is answered by a reference function.
+A `Shortcut` is such a function, with a slower reference that gives the same
+results. JAX sees one primitive for each stage of it: the plain call, the
+forward pass of a gradient, the tangents, and the backward pass. For anything
+else, such as `vmap` or a second gradient, the reference runs.
 """
 
 import functools
@@ -14,21 +15,16 @@ from typing import Protocol
 
 import jax
 from jax import numpy as jnp
-from jax.extend.core import Primitive
-from jax.interpreters import ad
-from jax.interpreters import batching
-from jax.interpreters import mlir
 from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec
 
 from keras.src.backend.common.recurrent.problem import Tensor
 from keras.src.backend.jax.recurrent import devices
-
-_typeof = getattr(jax, "typeof", None) or jax.core.get_aval
+from keras.src.backend.jax.recurrent import internals
 
 
 class Site(NamedTuple):
-    """Where a stage runs. A trace does not know this yet."""
+    """Where a stage runs, which is only known once a trace is compiled."""
 
     platforms: Sequence[str] = ()
     is_exported: bool = False
@@ -36,7 +32,10 @@ class Site(NamedTuple):
 
 
 class Shortcut(Protocol):
-    """Hashable. Only `operands` have gradients; `fixed` is the other arrays."""
+    """A fast function of `operands`, and of `fixed` arrays with no gradient.
+
+    It must be hashable, because JAX caches by it.
+    """
 
     @property
     def output_count(self) -> int: ...
@@ -58,7 +57,8 @@ class Shortcut(Protocol):
 def run(shortcut: Shortcut, operands: Any, fixed: Any) -> list[Tensor]:
     arrays, tree = jax.tree.flatten((operands, fixed))
     if devices.in_shard_map():
-        # Makes all vary alike, which is what sums a shared weight's gradients.
+        # Adding this marks the weights as differing between devices, which
+        # makes JAX sum their gradients over the devices.
         zero: Tensor = sum(jnp.zeros_like(x, "int32", ()) for x in arrays)
         arrays = [x + zero.astype(x.dtype) for x in arrays]
     precision = jax.config.jax_default_matmul_precision
@@ -66,16 +66,16 @@ def run(shortcut: Shortcut, operands: Any, fixed: Any) -> list[Tensor]:
 
 
 class _Stage(NamedTuple):
-    """Its arrays are the operands and the fixed ones.
+    """One stage of a shortcut. It takes the operands and the fixed arrays.
 
-    The last two stages also take the forward pass's results, and then the
+    "tangent" and "backward" also take the forward pass's results, and then the
     operands' tangents or the outputs' cotangents.
     """
 
     name: Literal["call", "forward", "tangent", "backward"]
     shortcut: Shortcut
     tree: Any
-    # As it was set during the trace, which may end before the lowering.
+    # The precision that was set while tracing. It may differ when compiling.
     precision: Any
 
     @property
@@ -87,7 +87,7 @@ class _Stage(NamedTuple):
         return self.tree.children()[0].num_leaves
 
     def bind(self, *arrays: Tensor) -> list[Tensor]:
-        return _primitive.bind(*arrays, stage=self)
+        return _primitive().bind(*arrays, stage=self)
 
     def at(self, site: Site) -> Any:
         is_fast = self.shortcut.applies(site, self.is_forward)
@@ -144,8 +144,8 @@ def _evaluate_shapes(*avals: Any, stage: _Stage) -> Sequence[Any]:
 
 
 def _local(avals: Any) -> list[Any]:
-    """Leaves out how they vary in a `shard_map`: no stage communicates."""
-    return [jax.core.ShapedArray(x.shape, x.dtype) for x in avals]
+    """Only shapes and dtypes: inside a stage, sharding does not matter."""
+    return [internals.ShapedArray(x.shape, x.dtype) for x in avals]
 
 
 def _lower(context: Any, *values: Any, stage: _Stage) -> Any:
@@ -154,7 +154,7 @@ def _lower(context: Any, *values: Any, stage: _Stage) -> Any:
     context = context.replace(
         avals_in=_local(context.avals_in), avals_out=_local(context.avals_out)
     )
-    lowering = mlir.lower_fun(stage.at(site), multiple_results=True)
+    lowering = internals.lower_fun(stage.at(site), multiple_results=True)
     return lowering(context, *values)
 
 
@@ -166,10 +166,10 @@ def _batch(arrays: Any, axes: Any, *, stage: _Stage) -> Any:
 def _differentiate(primals: Any, tangents: Any, *, stage: _Stage) -> Any:
     if not stage.is_forward:
         slow = functools.partial(stage.compute, False)
-        tangents = [ad.instantiate_zeros(x) for x in tangents]
+        tangents = [internals.instantiate_zeros(x) for x in tangents]
         return stage.bind(*primals), jax.jvp(slow, [*primals], tangents)[1]
     results = stage._replace(name="forward").bind(*primals)
-    tangents = map(ad.instantiate_zeros, tangents[: stage.operand_count])
+    tangents = map(internals.instantiate_zeros, tangents[: stage.operand_count])
     linear = stage._replace(name="tangent").bind(*primals, *results, *tangents)
     if stage.name == "call":
         return results[: len(linear)], linear
@@ -177,10 +177,10 @@ def _differentiate(primals: Any, tangents: Any, *, stage: _Stage) -> Any:
 
 
 def _zero_tangent(primal: Tensor) -> Any:
-    aval = _typeof(primal)
+    aval = internals.typeof(primal)
     # JAX 0.4.30 has only the second name.
     convert = getattr(aval, "to_tangent_aval", None) or aval.at_least_vspace
-    return ad.Zero(convert())
+    return internals.Zero(convert())
 
 
 def _transpose(cotangents: Any, *arrays: Any, stage: _Stage) -> Any:
@@ -188,19 +188,22 @@ def _transpose(cotangents: Any, *arrays: Any, stage: _Stage) -> Any:
         arrays[: -stage.operand_count],
         arrays[-stage.operand_count :],
     )
-    cotangents = map(ad.instantiate_zeros, cotangents)
+    cotangents = map(internals.instantiate_zeros, cotangents)
     gradients = stage._replace(name="backward").bind(*known, *cotangents)
     return [None] * len(known) + [
-        gradient if ad.is_undefined_primal(tangent) else None
+        gradient if internals.is_undefined_primal(tangent) else None
         for gradient, tangent in zip(gradients, linear)
     ]
 
 
-_primitive = Primitive("keras_rnn_shortcut")
-_primitive.multiple_results = True
-_primitive.def_impl(_evaluate)
-_primitive.def_abstract_eval(_evaluate_shapes)
-mlir.register_lowering(_primitive, _lower)
-batching.primitive_batchers[_primitive] = _batch
-ad.primitive_jvps[_primitive] = _differentiate
-ad.primitive_transposes[_primitive] = _transpose
+@functools.cache
+def _primitive() -> Any:
+    primitive = internals.Primitive("keras_rnn_shortcut")
+    primitive.multiple_results = True
+    primitive.def_impl(_evaluate)
+    primitive.def_abstract_eval(_evaluate_shapes)
+    internals.register_lowering(primitive, _lower)
+    internals.primitive_batchers[primitive] = _batch
+    internals.primitive_jvps[primitive] = _differentiate
+    internals.primitive_transposes[primitive] = _transpose
+    return primitive

@@ -7,7 +7,8 @@ from absl.testing import parameterized
 from keras.src import layers
 from keras.src import testing
 from keras.src.backend import config
-from keras.src.layers.rnn import dispatch
+from keras.src.layers.rnn.glue import autotune
+from keras.src.layers.rnn.glue import dispatch
 from keras.src.testing.gpu_test_case import pretended_gpu
 from keras.src.testing.gpu_test_case import twin_on_loop
 from keras.src.testing.subprocess_utils import run_python
@@ -84,8 +85,7 @@ class SkipPaddingTest(testing.TestCase):
 
     def pair(self, name):
         """The functions of a small layer and its twin, and their operands."""
-        sizes = dict(MIN_BATCH=1, MIN_STEPS=1, MIN_STEP_PRODUCTS=1)
-        self.enterContext(mock.patch.multiple(skip_padding, **sizes))
+        self.enterContext(autotune.forced("lanes"))
         spy = mock.patch.object(lanes, "run", wraps=lanes.run)
         self.runs = self.enterContext(spy)
         layer = LAYERS[name](return_state=True, bias_initializer="ones")
@@ -133,19 +133,30 @@ class SkipPaddingTest(testing.TestCase):
         self.assertAllClose(plan(PADDED), (3, 9))
         self.assertAllClose(plan(PADDED | True), (9, 7))
 
-    def test_is_chosen_for_a_large_traced_batch_on_a_cpu(self):
-        layer, names = layers.GRU(128), []
+    def test_strict_dtype_promotion(self):
+        fast, slow, weights, states = self.pair("lstm")
+        with jax.numpy_dtype_promotion("strict"):
+            grad = jax.grad(lambda *a: fast(*a)[0].sum())
+            jax.eval_shape(grad, weights, X, states, PADDED)
+        self.runs.assert_called()
 
-        def choose(x, mask):
-            names.append(dispatch.decide(layer, x, mask=mask).chosen.name)
+    def test_is_timed_for_a_large_traced_batch_on_a_cpu(self):
+        layer, answers = layers.GRU(128), []
+        loop = skip_padding.SkipPadding()
+
+        def ask(x, mask):
+            decision = dispatch.decide(layer, x, mask=mask)
+            self.assertNotIsInstance(decision.chosen, type(loop))
+            spec = decision.spec
+            answers.append(loop.accepts(spec) and loop.is_worth_timing(spec))
 
         x, mask = jnp.ones((32, 50, 8)), jnp.ones((32, 50), bool)
-        jax.eval_shape(choose, x, mask)
-        jax.eval_shape(choose, x[:4], mask[:4])
-        choose(x, mask)
+        jax.eval_shape(ask, x, mask)
+        jax.eval_shape(ask, x[:4], mask[:4])
+        ask(x, mask)
         with pretended_gpu():
-            jax.make_jaxpr(lambda *a: choose(*a))(x, mask)
-        self.assertEqual(names, ["lanes", "scan", "scan", "scan"])
+            jax.make_jaxpr(lambda *a: ask(*a))(x, mask)
+        self.assertEqual(answers, [True, False, False, False])
 
     def test_a_sharded_batch_is_not_gathered(self):
         script = """
@@ -154,6 +165,11 @@ class SkipPaddingTest(testing.TestCase):
             from jax.sharding import PartitionSpec as P
 
             from keras.src import layers
+            from keras.src.layers.rnn.glue import autotune
+
+            # Of the implementations that are timed, the first wins.
+            autotune._tune = lambda _, runs, *a: autotune.Tuning([*runs][0])
+            autotune.enable_rnn_autotune()
 
             x = np.random.default_rng(0).normal(size=(32, 16, 2)).astype("f")
             layer = layers.SimpleRNN(256)

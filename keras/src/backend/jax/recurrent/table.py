@@ -1,17 +1,19 @@
 """The JAX backend's implementations, and what it knows of a call."""
 
 import jax
-import numpy as np
 
 from keras.src import backend
-from keras.src.backend.common.export_scope import get_export_format
+from keras.src.backend.common.cudnn import Blocker
+from keras.src.backend.common.recurrent.export_scope import get_export_format
 from keras.src.backend.common.recurrent.problem import Context
 from keras.src.backend.common.recurrent.problem import Tensor
 from keras.src.backend.common.recurrent.problem import static_size
 from keras.src.backend.common.recurrent.select import Table
 from keras.src.backend.jax.recurrent import devices
+from keras.src.backend.jax.recurrent import internals
 from keras.src.backend.jax.recurrent.cudnn import Cudnn
 from keras.src.backend.jax.recurrent.cudnn import Miopen
+from keras.src.backend.jax.recurrent.cudnn import version_blockers
 from keras.src.backend.jax.recurrent.loop import HoistedScan
 from keras.src.backend.jax.recurrent.loop import Scan
 from keras.src.backend.jax.recurrent.loop import UnrolledScan
@@ -32,12 +34,19 @@ class JaxTable(Table):
 
     def describe(self, inputs: Tensor | None, mask: Tensor | None) -> Context:
         has_gpu = backend.rnn._is_gpu_available()
+        machine = Context(
+            "gpu" if has_gpu else jax.default_backend(),
+            has_gpu,
+            compute_capability=devices.compute_capability(),
+            # `fit` and `predict` compile their steps.
+            is_staged=True,
+        )
         if inputs is None:
-            return Context("gpu" if has_gpu else jax.default_backend(), has_gpu)
-        device: str | None = None
-        if not has_gpu:
-            device = jax.default_backend()
-        elif not isinstance(inputs, jax.core.Tracer):
+            return machine
+        device = machine.device
+        if has_gpu and isinstance(inputs, jax.core.Tracer):
+            device = None
+        elif has_gpu:
             platform = devices.platform_of(inputs)
             device = (
                 "gpu" if platform == devices.kernel_platform() else platform
@@ -45,17 +54,17 @@ class JaxTable(Table):
         is_symbolic = None in map(static_size, inputs.shape)
         # Symbols for sizes mean an export, or else shape inference.
         export = get_export_format() or ("jax.export" if is_symbolic else None)
-        share = _share(inputs, mask) if device == "cpu" else None
-        return Context(
-            device, has_gpu, is_symbolic, export=export, valid_share=share
+        is_staged = devices.is_staged(inputs)
+        is_traced = any(isinstance(x, jax.core.Tracer) for x in (inputs, mask))
+        return machine._replace(
+            device=device,
+            tracing=is_symbolic,
+            export=export,
+            is_staged=is_staged,
+            has_values=not (is_staged or is_traced),
         )
 
-
-def _share(inputs: Tensor, mask: Tensor | None) -> float | None:
-    if isinstance(inputs, jax.core.Tracer) or isinstance(mask, jax.core.Tracer):
-        return None
-    if mask is None:
-        return 1.0
-    if not mask.is_fully_addressable:
-        return None
-    return np.count_nonzero(mask) / max(1, mask.size)
+    def private_api_blockers(self) -> list[Blocker]:
+        if backend.rnn._is_gpu_available():
+            return version_blockers()
+        return internals.api.blockers

@@ -6,9 +6,9 @@ from typing import Any
 import jax
 
 from keras.src.backend.common.recurrent.problem import Tensor
+from keras.src.backend.common.recurrent.rnn_call import RNNCall
 from keras.src.backend.common.recurrent.tuner import Run
 from keras.src.backend.common.recurrent.tuner import Tuner
-from keras.src.backend.common.rnn_call import RNNCall
 
 _DETERMINISTIC = re.compile(
     r"--xla_gpu_(exclude_non)?deterministic_ops(=true|=1|\s|$)", re.IGNORECASE

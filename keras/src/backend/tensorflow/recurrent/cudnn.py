@@ -2,30 +2,29 @@
 
 import tensorflow as tf
 
-from keras.src.backend.common import cudnn
 from keras.src.backend.common.cudnn import Blocker
 from keras.src.backend.common.recurrent import limits
-from keras.src.backend.common.recurrent.masking import Masking
+from keras.src.backend.common.recurrent.masking import MaskOps
+from keras.src.backend.common.recurrent.masking import run_masked
 from keras.src.backend.common.recurrent.outcome import Outcome
 from keras.src.backend.common.recurrent.outcome import Runtime
 from keras.src.backend.common.recurrent.problem import Spec
 from keras.src.backend.common.recurrent.problem import Tensor
+from keras.src.backend.common.recurrent.rnn_call import RNNCall
+from keras.src.backend.common.recurrent.rnn_call import RNNResult
 from keras.src.backend.common.recurrent.select import Implementation
-from keras.src.backend.common.rnn_call import RNNCall
-from keras.src.backend.common.rnn_call import RNNResult
 from keras.src.backend.tensorflow.recurrent import internals
 from keras.src.backend.tensorflow.recurrent.cudnn_op import CudnnOp
 from keras.src.backend.tensorflow.recurrent.gradients import Passes
 
 
-class _Masking(Masking):
-    framework = tf
-    # On a GPU, TensorFlow keeps `int32` arithmetic in host memory.
-    index_dtype = "int64"
+def _read_steps(first: Tensor, steps: Tensor, index: Tensor) -> Tensor:
+    table = tf.concat([first[:, None], steps], axis=1)
+    return tf.gather(table, index, batch_dims=1)
 
-    def read_steps(self, first: Tensor, steps: Tensor, index: Tensor) -> Tensor:
-        table = tf.concat([first[:, None], steps], axis=1)
-        return tf.gather(table, index, batch_dims=1)
+
+# On a GPU, TensorFlow keeps `int32` arithmetic in host memory.
+_MASK_OPS = MaskOps(tf, _read_steps, index_dtype="int64")
 
 
 class Cudnn(Implementation):
@@ -39,7 +38,7 @@ class Cudnn(Implementation):
     def run(self, call: RNNCall) -> RNNResult:
         call = call.with_tensors().with_bias()
         if call.mask is not None:
-            return _Masking().run(call, self._run_padded)
+            return run_masked(_MASK_OPS, call, self._run_padded)
         if call.go_backwards:
             flipped = tf.reverse(call.inputs, [1])
             call = call._replace(inputs=flipped, go_backwards=False)
@@ -74,21 +73,18 @@ class OtherGpuKernel(Cudnn):
     name, description, runtime = "native", "the GPU's own RNN kernel", "fused"
     tuning_key = "cudnn"
 
-    def unsupported(self, spec: Spec) -> list[Blocker]:
-        if not spec.context.has_gpu or not _has_other_kernel(spec):
-            return [cudnn.no_kernel_blocker("tensorflow")]
-        return limits.of_tensorflow(spec) + cudnn.config_blockers(
-            spec.activation,
-            spec.recurrent_activation,
-            spec.unroll,
-            reset_after=spec.reset_after,
-            recurrent_dropout=spec.drops_inside,
-        )
+    def accepts(self, spec: Spec) -> bool:
+        if not spec.context.has_gpu or spec.cell_type == "simple":
+            return False
+        is_ruled_out = any(b.kind == "config" for b in spec.vetoes)
+        if is_ruled_out or limits.of_tensorflow(spec):
+            return False
+        return _has_other_kernel(spec)
 
 
 def _has_other_kernel(spec: Spec) -> bool:
     build = tf.sysconfig.get_build_info()
-    if build["is_cuda_build"] or internals.BLOCKERS:
+    if build["is_cuda_build"]:
         return False
     dtype = "float32" if spec.dtype == "bfloat16" else spec.dtype
     return build["is_rocm_build"] or any(

@@ -5,10 +5,12 @@ from typing import Any
 import tensorflow as tf
 
 from keras.src.backend.common.recurrent.problem import Tensor
-from keras.src.backend.common.rnn_call import RNNCall
+from keras.src.backend.common.recurrent.rnn_call import RNNCall
 from keras.src.backend.tensorflow.recurrent.gradients import Passes
 from keras.src.backend.tensorflow.recurrent.gradients import Tensors
+from keras.src.backend.tensorflow.recurrent.gradients import pullback
 from keras.src.backend.tensorflow.recurrent.loop import run_loop
+from keras.src.backend.tensorflow.recurrent.loop import run_loop_with_inputs
 
 
 class CudnnOp(Passes):
@@ -89,6 +91,19 @@ class CudnnOp(Passes):
         }
 
     def loop(self, lengths: Tensor, operands: Tensors) -> Tensors:
+        _, y, final = run_loop(self._as_call(lengths, operands))
+        return [y, *(state[:, None] for state in final)]
+
+    def loop_backward(
+        self, lengths: Tensor, operands: Tensors, seeds: Tensors
+    ) -> Tensors:
+        def loop(operands: Tensors) -> Tensors:
+            x, y, final = run_loop_with_inputs(self._as_call(lengths, operands))
+            return [x, y, *(state[:, None] for state in final)]
+
+        return pullback(loop, operands, [tf.zeros_like(operands[0]), *seeds])
+
+    def _as_call(self, lengths: Tensor, operands: Tensors) -> RNNCall:
         x, weights, *states = operands
         rows = [self.features, self.units, 1, 1]
         width = weights.shape[0] // sum(rows)
@@ -100,11 +115,9 @@ class CudnnOp(Passes):
         mask = tf.sequence_mask(lengths, tf.shape(x)[1])
         operands = [x, kernel, recurrent_kernel, bias]
         operands += [state[:, 0] for state in states]
-        call = self.settings.with_operands(mask, operands)._replace(
+        return self.settings.with_operands(mask, operands)._replace(
             return_sequences=True, zero_output_for_mask=True
         )
-        _, y, final = run_loop(call)
-        return [y, *(state[:, None] for state in final)]
 
 
 def _carry(states: Tensors) -> Tensor:

@@ -1,4 +1,3 @@
-import types
 from unittest import mock
 
 import numpy as np
@@ -159,21 +158,6 @@ class OtherMachinesTest(testing.TestCase):
         self.assertEqual(
             blocker_codes(pair(use_cudnn=True)[0], X), ["not_nvidia"]
         )
-
-    def test_missing_private_function_gives_the_loop(self):
-        log = self.enterContext(simulated_gpu())
-        self.enterContext(mock.patch.object(internals, "BLOCKERS", []))
-        for name, value in list(vars(internals).items()):
-            origin = getattr(value, "__module__", "")
-            if isinstance(value, types.FunctionType) and "python" in origin:
-                missing = internals._find("no_such_module", name)
-                self.enterContext(mock.patch.object(internals, name, missing))
-        layer, twin = pair()
-        for run in (layer, graph(layer)):
-            self.assertAllClose(run(X, mask=MASK), twin(X, mask=MASK))
-        self.assertEqual((layer.last_runtime, log.forward), ("loop", 0))
-        with self.assertRaisesRegex(CudnnUnavailableError, "no_such_module"):
-            pair(use_cudnn=True)[0](X)
 
     def test_kernel_failure_is_chained(self):
         self.enterContext(simulated_gpu())

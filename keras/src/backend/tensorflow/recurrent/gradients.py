@@ -1,5 +1,8 @@
+"""Gives a pair of hand-written passes the gradients that TensorFlow wants."""
+
 import weakref
 from collections.abc import Callable
+from collections.abc import Hashable
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -16,14 +19,25 @@ Function = Callable[..., Tensors]
 class Passes:
     """A forward and a backward pass, and a loop that gives the same results.
 
-    The `key`, a mask or lengths, has no gradient.
+    Each takes a `key`, which is a mask or the rows' lengths and has no
+    gradient, and the `operands`, which have.
     """
 
-    # Of what `forward` saves for `backward`. The first is never empty.
-    saved_dtypes: Sequence[str] = ()
+    # The dtypes of the tensors that `forward` saves for `backward`. The first
+    # such tensor is never empty, which shows that `forward` has run.
+    saved_dtypes: tuple[str, ...] = ()
+
+    def identity(self) -> Hashable:
+        """Is equal for two objects that would trace the same ops."""
+        return (type(self), *vars(self).values())
 
     def loop(self, key: Tensor, operands: Tensors) -> Tensors:
         raise NotImplementedError
+
+    def loop_backward(
+        self, key: Tensor, operands: Tensors, seeds: Tensors
+    ) -> Tensors:
+        return pullback(partial(self.loop, key), operands, seeds)
 
     def forward(self, key: Tensor, operands: Tensors) -> Tensors:
         """The results, and then what it saves."""
@@ -40,7 +54,8 @@ class Passes:
         count = len(operands)
 
         def gradient(inputs: Tensors, seeds: Tensors, outputs: Tensors) -> Any:
-            # The next order is traced where only this graph can be read.
+            # The second gradient is traced later, in a graph that can read
+            # this one's tensors but not the forward graph's. So copy them.
             copy, *both = tf.nest.map_structure(
                 lambda x: x if x is None else tf.identity(x),
                 [key, *inputs, *seeds],
@@ -65,6 +80,25 @@ def trace(function: Function, *arguments: Any, **options: Any) -> Any:
     return tf.function(
         lambda *arguments: function(*arguments), autograph=False, **options
     ).get_concrete_function(*arguments)
+
+
+def once_per_graph(key: Hashable, tensors: Any, make: Callable[[], Any]) -> Any:
+    """Lets equal calls in one `tf.function` share the functions they trace."""
+    if not tf.inside_function():
+        return make()
+    graph = tf.compat.v1.get_default_graph()
+    while graph.outer_graph.building_function:
+        graph = graph.outer_graph
+    signature = [
+        None if x is None else tf.TensorSpec(x.shape, x.dtype)
+        for x in tf.nest.flatten(tensors)
+    ]
+    # Kept on the graph, the functions are freed with it.
+    made = graph._keras_traces = getattr(graph, "_keras_traces", {})
+    key = (key, *signature)
+    if key not in made:
+        made[key] = make()
+    return made[key]
 
 
 def pullback(function: Function, inputs: Tensors, seeds: Tensors) -> Tensors:
@@ -108,7 +142,10 @@ def _with_gradient(
 
 
 def _owned_by_graph(function: Function) -> Function:
-    """TensorFlow keeps a traced gradient for good, and with it the model."""
+    """A weak reference to `function`, which the graph keeps alive.
+
+    TensorFlow never frees a traced gradient, and so would never free the model.
+    """
     if not tf.inside_function():
         return function
     graph, proxy = tf.compat.v1.get_default_graph(), weakref.proxy(function)

@@ -1,5 +1,3 @@
-from unittest import mock
-
 import numpy as np
 import pytest
 from absl.testing import parameterized
@@ -8,7 +6,7 @@ from keras.src import backend
 from keras.src import layers
 from keras.src import testing
 from keras.src.backend import config
-from keras.src.layers.rnn import dispatch
+from keras.src.layers.rnn.glue import dispatch
 from keras.src.testing.gpu_test_case import twin_on_loop
 from keras.src.testing.tensorflow_transforms import forward_mode
 from keras.src.testing.tensorflow_transforms import gradient
@@ -31,7 +29,7 @@ def pair(name="LSTM", **kwargs):
     return layer, twin_on_loop(layer, X.shape)
 
 
-class DefaultLoopsTest(testing.TestCase):
+class GraphLoopTest(testing.TestCase):
     def setUp(self):
         super().setUp()
         if backend.rnn._is_gpu_available():
@@ -59,31 +57,9 @@ class DefaultLoopsTest(testing.TestCase):
         layer(x)
         self.assertEqual(graph_loop._traced.cache_info().misses, 0)
 
-    @parameterized.parameters(
-        ((3, 32, 2), {}, True),
-        ((3, 31, 2), {}, False),
-        ((None, 32, 2), {}, False),
-        ((3, None, 2), {}, False),
-        ((64, 32, 2048), {}, False),
-        ((3, 32, 2), {"dtype": "mixed_float16"}, False),
-        ((3, 32, 2), {"activation": lambda x: x}, False),
-    )
-    def test_xla_takes_small_fixed_shapes(self, shape, arguments, expected):
-        layer, chosen = layers.LSTM(3, **arguments), []
+    def test_a_trace_keeps_the_generic_loop(self):
+        layer, chosen = layers.LSTM(3), []
         graph(
             lambda x: chosen.append(dispatch.decide(layer, x).chosen)
-        ).get_concrete_function(tf.TensorSpec(shape))
-        self.assertEqual(isinstance(chosen[0], graph_loop.XlaLoop), expected)
-
-    def test_xla_runs_both_passes(self):
-        runs, under_xla = [], graph_loop._under_xla
-
-        def counted(*arguments):
-            tf.numpy_function(lambda: runs.append(1), [], [])
-            return under_xla(*arguments)
-
-        (layer, twin), x = pair("GRU", return_sequences=True), tf.constant(X)
-        with mock.patch.object(graph_loop, "_under_xla", counted):
-            actual = graph(lambda x: gradient(layer, x))(x)
-        self.assertAllClose(actual, gradient(graph(twin), x), 1e-5)
-        self.assertLen(runs, 2)
+        ).get_concrete_function(tf.TensorSpec(X.shape))
+        self.assertEqual(chosen, [None])

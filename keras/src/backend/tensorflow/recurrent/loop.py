@@ -5,8 +5,8 @@ import tensorflow as tf
 from keras.src import backend
 from keras.src.backend.common.recurrent.cells import CellMath
 from keras.src.backend.common.recurrent.problem import Tensor
-from keras.src.backend.common.rnn_call import RNNCall
-from keras.src.backend.common.rnn_call import RNNResult
+from keras.src.backend.common.recurrent.rnn_call import RNNCall
+from keras.src.backend.common.recurrent.rnn_call import RNNResult
 
 
 def run_loop(call: RNNCall) -> RNNResult:
@@ -28,3 +28,30 @@ def run_loop(call: RNNCall) -> RNNResult:
         return_all_outputs=call.return_sequences,
     )
     return last, outputs, list(states)
+
+
+def run_loop_with_inputs(call: RNNCall) -> tuple[Tensor, Tensor, list[Tensor]]:
+    """A masked forward loop that gives back its inputs, outputs and states.
+
+    The inputs' gradient then starts from zeros that the caller supplies.
+    Otherwise TensorFlow makes them with an op that `tf.vectorized_map` cannot
+    convert.
+    """
+    cell, units = CellMath(call, tf.split, tf.concat), call.states[0].shape[1]
+    inputs, mask = tf.transpose(call.inputs, [1, 0, 2]), tf.transpose(call.mask)
+    steps = tf.shape(inputs)[0]
+
+    def step(t: Tensor, xs: Any, ys: Any, states: Any) -> Any:
+        new = cell.step(cell.project(xs.read(t)), states)
+        is_valid = tf.gather(mask, t)[:, None]
+        ys = ys.write(t, tf.where(is_valid, new[0], 0))
+        kept = [tf.where(is_valid, *pair) for pair in zip(new, states)]
+        return t + 1, xs, ys, [tf.ensure_shape(s, (None, units)) for s in kept]
+
+    xs = tf.TensorArray(inputs.dtype, steps, clear_after_read=False)
+    start = (0, xs.unstack(inputs), tf.TensorArray(inputs.dtype, steps), call.states)
+    _, xs, ys, states = tf.while_loop(
+        lambda t, *_: t < steps, step, start, maximum_iterations=steps
+    )
+    x, y = (tf.transpose(each.stack(), [1, 0, 2]) for each in (xs, ys))
+    return x, y, states

@@ -10,46 +10,36 @@ from typing import Any
 
 import tensorflow as tf
 
-from keras.src.backend.common.cudnn import Blocker
 from keras.src.backend.common.recurrent.cells import CellMath
+from keras.src.backend.common.recurrent.masking import output_sources
 from keras.src.backend.common.recurrent.problem import Spec
 from keras.src.backend.common.recurrent.problem import Tensor
-from keras.src.backend.common.rnn_call import RNNCall
+from keras.src.backend.common.recurrent.rnn_call import RNNCall
 from keras.src.backend.tensorflow.recurrent import internals
 from keras.src.backend.tensorflow.recurrent.gradients import Function
 from keras.src.backend.tensorflow.recurrent.gradients import Tensors
 from keras.src.backend.tensorflow.recurrent.gradients import pullback
 from keras.src.backend.tensorflow.recurrent.graph_loop import GraphLoop
 from keras.src.backend.tensorflow.recurrent.graph_loop import LoopPasses
-from keras.src.backend.tensorflow.recurrent.graph_loop import is_cpu_graph
 from keras.src.backend.tensorflow.recurrent.placement import OnlyOn
 
-# Copying this many weights takes as long as adding a bias to a few rows.
+# Stacking the weights saves ops in each step, but copies them once. That pays
+# if there are at most this many weights for each step.
 _WEIGHTS_PER_STEP = 2**12
-# Steps, below which sorting the rows costs more than it saves.
-_FEWEST_STEPS = 16
-_NOT_MASKED = Blocker(
-    "input",
-    "mask",
-    "The call has no mask, has reset_after=False, or is not on the CPU.",
-    "Use another loop.",
-)
 
 
 class PackedLoop(GraphLoop):
+    """Only autotuning picks this: some converters cannot read its graph."""
+
     name, description = "packed_loop", "a loop that skips padding"
 
-    def unsupported(self, spec: Spec) -> list[Blocker]:
-        takes = (
-            spec.masked and spec.reset_after and spec.context.device == "cpu"
-        )
-        return super().unsupported(spec) + ([] if takes else [_NOT_MASKED])
+    def accepts(self, spec: Spec) -> bool:
+        is_on_cpu = spec.context.device == "cpu"
+        takes = is_on_cpu and spec.masked and spec.reset_after
+        return takes and super().accepts(spec)
 
     def is_worthwhile(self, spec: Spec) -> bool:
-        if spec.steps is None:
-            # Only its backward pass is faster even on one step.
-            return is_cpu_graph(spec) and spec.context.may_need_gradients
-        return is_cpu_graph(spec) and spec.steps >= _FEWEST_STEPS
+        return False
 
     def function(self, settings: RNNCall) -> Function:
         saves = internals.could_possibly_record()
@@ -61,7 +51,8 @@ class _Packing:
 
     def __init__(self, mask: Tensor, call: RNNCall) -> None:
         mask = tf.reverse(mask, [1]) if call.go_backwards else mask
-        seen = tf.cumsum(tf.cast(mask, "int32"), 1)
+        ones = tf.cast(mask, "int32")
+        seen = tf.cumsum(ones, 1)
         lengths = seen[:, -1]
         self.order = tf.argsort(lengths, direction="DESCENDING")
         self.rank = tf.math.invert_permutation(self.order)
@@ -73,7 +64,7 @@ class _Packing:
         # Where each step's output is, counted from 1. A 0 stands for zeros.
         firsts = tf.pad(ends - widths + 1, [[1, 0]])
         places = tf.gather(firsts, seen) + self.rank[:, None]
-        has_output = mask if call.zero_output_for_mask else seen > 0
+        has_output = output_sources(tf, call, ones) > 0
         self.outputs = tf.where(has_output, places, 0)
         valid = tf.where(mask)
         packed = tf.math.invert_permutation(tf.gather_nd(places, valid) - 1)
@@ -172,7 +163,7 @@ class _PackedPasses(LoopPasses):
         super().__init__(settings)
         self.sum_count = 2 if settings.cell_type == "gru" else 1
         count = 2 if settings.cell_type == "simple" else 3
-        self.saved_dtypes = [settings.dtype] * count * saves
+        self.saved_dtypes = (settings.dtype,) * count * saves
 
     def forward(self, mask: Tensor, operands: Tensors) -> Tensors:
         call = self.settings.with_operands(mask, operands)
@@ -199,7 +190,7 @@ class _PackedPasses(LoopPasses):
     def backward(
         self, mask: Tensor, operands: Tensors, seeds: Tensors, outputs: Tensors
     ) -> Tensors:
-        """The loop carries only the states' gradients. The weights' follow."""
+        """Loops for the states' gradients, then gets the weights' at once."""
         if not self.saved_dtypes:
             outputs = _PackedPasses(self.settings, True).forward(mask, operands)
         call = self.settings.with_operands(mask, operands)

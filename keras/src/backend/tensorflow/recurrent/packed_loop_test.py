@@ -10,6 +10,7 @@ from keras.src import layers
 from keras.src import models
 from keras.src import testing
 from keras.src.backend import config
+from keras.src.layers.rnn.glue import autotune
 from keras.src.testing.gpu_test_case import to_numpy
 from keras.src.testing.gpu_test_case import twin_on_loop
 from keras.src.testing.tensorflow_transforms import forward_mode
@@ -59,6 +60,7 @@ class PackedLoopTest(testing.TestCase):
         super().setUp()
         if backend.rnn._is_gpu_available():
             self.skipTest("Needs a CPU")
+        self.enterContext(autotune.forced("packed_loop"))
         self.rows, sums = [], packed_loop._Cell.sums
 
         def counted(cell, x, *rest):
@@ -146,6 +148,12 @@ class PackedLoopTest(testing.TestCase):
 
     def test_fit_of_stacked_cells_under_a_strategy(self):
         def fit(use_cudnn):
+            # The strategy calls the layer in a thread of its own.
+            self.enterContext(
+                mock.patch.object(
+                    autotune, "_forced_name", lambda: "packed_loop"
+                )
+            )
             with tf.distribute.MirroredStrategy(["CPU:0"]).scope():
                 layer = layers.RNN([layers.GRUCell(3), layers.GRUCell(2)])
                 layer.use_cudnn = use_cudnn
@@ -165,9 +173,10 @@ class PackedLoopTest(testing.TestCase):
 class ConvertersTest(testing.TestCase):
     """A function that was traced beforehand converts as the plain loop does."""
 
-    def traced(self, steps):
+    def traced(self, name):
+        self.enterContext(autotune.forced(name))
         layer, twin = pair()
-        self.x = np.tile(X * MASK[..., None], (1, steps // 16, 1))
+        self.x = X * MASK[..., None]
         model = models.Sequential([layers.Masking(), layer])
         expected = models.Sequential([layers.Masking(), twin])(self.x)
         function = graph(lambda x: model(x))
@@ -176,10 +185,9 @@ class ConvertersTest(testing.TestCase):
         self.assertIn("api_implements", str(concrete.graph.as_graph_def()))
         return model, function, expected
 
-    # The longer one is for XLA.
-    @parameterized.parameters(16, 32)
-    def test_tflite_with_built_in_ops(self, steps):
-        _, function, expected = self.traced(steps)
+    @parameterized.parameters("packed_loop", "xla_loop")
+    def test_tflite_with_built_in_ops(self, name):
+        _, function, expected = self.traced(name)
         converter = tf.lite.TFLiteConverter.from_concrete_functions(
             [function.get_concrete_function(self.x)]
         )
@@ -192,25 +200,25 @@ class ConvertersTest(testing.TestCase):
         output = interpreter.get_output_details()[0]["index"]
         self.assertAllClose(interpreter.get_tensor(output), expected, atol=1e-5)
 
-    @parameterized.parameters(16, 32)
+    @parameterized.parameters("packed_loop", "xla_loop")
     @pytest.mark.skipif(
         not all(map(importlib.util.find_spec, ["tf2onnx", "onnxruntime"])),
         reason="Needs tf2onnx and onnxruntime",
     )
-    def test_onnx(self, steps):
+    def test_onnx(self, name):
         import onnxruntime
         import tf2onnx
 
-        _, function, expected = self.traced(steps)
+        _, function, expected = self.traced(name)
         signature = [tf.TensorSpec(self.x.shape, name="x")]
         proto = tf2onnx.convert.from_function(function, signature)[0]
         session = onnxruntime.InferenceSession(proto.SerializeToString())
         self.assertAllClose(session.run(None, {"x": self.x})[0], expected, 1e-5)
 
-    @parameterized.parameters(16, 32)
-    def test_saved_model(self, steps):
+    @parameterized.parameters("packed_loop", "xla_loop")
+    def test_saved_model(self, name):
         module, path = tf.Module(), self.get_temp_dir()
-        model, module.function, expected = self.traced(steps)
+        model, module.function, expected = self.traced(name)
         module.weights = [weight.value for weight in model.weights]
         tf.saved_model.save(module, path)
         loaded = tf.saved_model.load(path)

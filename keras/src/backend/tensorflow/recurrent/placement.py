@@ -1,9 +1,9 @@
-"""Puts a kernel and a loop in one graph, for Grappler to pick by device.
+"""Puts both a kernel and a loop in one graph, and lets the device decide.
 
 The graph calls the loop, which is all that XLA, a converter or `vectorized_map`
-sees. The forward and backward passes are each a pair of functions with one
-signature. Differentiating a pair instead would give its members different
-signatures, which Grappler can only reconcile within one graph. The price is
+sees. Grappler, TensorFlow's graph optimizer, swaps in the kernel if the call is
+placed on the kernel's device. It can only swap functions of equal signature, so
+the forward and the backward pass are each written as such a pair. The price is
 that the loop's backward pass repeats its forward pass.
 """
 
@@ -22,7 +22,7 @@ from keras.src.backend.tensorflow.recurrent.cudnn import Cudnn
 from keras.src.backend.tensorflow.recurrent.gradients import Function
 from keras.src.backend.tensorflow.recurrent.gradients import Passes
 from keras.src.backend.tensorflow.recurrent.gradients import Tensors
-from keras.src.backend.tensorflow.recurrent.gradients import pullback
+from keras.src.backend.tensorflow.recurrent.gradients import once_per_graph
 from keras.src.backend.tensorflow.recurrent.gradients import trace
 
 KERNEL_DEVICE = "GPU"
@@ -54,12 +54,15 @@ class OnlyOn(Passes):
         return self.passes.loop(key, operands)
 
     def forward(self, key: Tensor, operands: Tensors) -> Tensors:
-        # Traced once, for both passes.
-        self.kernel = trace(self.passes.forward, key, operands)
-        return self._pair(self.kernel, self._loop_forward, key, operands)
+        return self._pair(self._forward, self._loop_forward, key, operands)
 
     def backward(self, key: Tensor, *tensors: Tensors) -> Tensors:
         return self._pair(self._backward, self._loop_backward, key, *tensors)
+
+    def _forward(self, *tensors: Any) -> Tensors:
+        """Is traced once, though the backward pass may call it too."""
+        make = partial(trace, self.passes.forward, *tensors)
+        return once_per_graph(self.passes.identity(), tensors, make)(*tensors)
 
     def _loop_forward(self, key: Tensor, operands: Tensors) -> Tensors:
         # No static shape, since the kernel's tensors may take their place.
@@ -70,7 +73,7 @@ class OnlyOn(Passes):
         return [*self.loop(key, operands), *saved]
 
     def _loop_backward(self, key: Tensor, *tensors: Tensors) -> Tensors:
-        return pullback(partial(self.loop, key), *tensors[:2])
+        return self.passes.loop_backward(key, *tensors[:2])
 
     def _backward(
         self, key: Tensor, operands: Tensors, seeds: Tensors, outputs: Tensors
@@ -80,22 +83,26 @@ class OnlyOn(Passes):
             outputs = tf.cond(
                 tf.size(outputs[len(seeds)], "int64") > 0,
                 partial(list, outputs),
-                lambda: list(self.kernel(key, operands)),
+                lambda: list(self._forward(key, operands)),
             )
         return self.passes.backward(key, operands, seeds, outputs)
 
     def _pair(self, kernel: Function, loop: Function, *tensors: Any) -> Tensors:
-        # The TFLite converter gives a meaning to names that start with "lstm".
-        interface = f"keras_rnn_{uuid.uuid4().hex}"
+        def make() -> tuple[Any, Any]:
+            # The TFLite converter gives a meaning to a name such as "lstm_1".
+            interface = f"keras_rnn_{uuid.uuid4().hex}"
 
-        def implement(function: Function, device: str) -> Any:
-            attributes = {
-                "api_implements": interface,
-                "api_preferred_device": device,
-            }
-            return trace(function, *tensors, experimental_attributes=attributes)
+            def implement(function: Function, device: str) -> Any:
+                marks = {
+                    "api_implements": interface,
+                    "api_preferred_device": device,
+                }
+                return trace(function, *tensors, experimental_attributes=marks)
 
-        implement(kernel, self.device).add_to_graph()
-        return implement(loop, "GPU" if self.device == "CPU" else "CPU")(
-            *tensors
-        )
+            elsewhere = "GPU" if self.device == "CPU" else "CPU"
+            return implement(kernel, self.device), implement(loop, elsewhere)
+
+        key = (self.passes.identity(), self.device, kernel.__name__)
+        traced_kernel, traced_loop = once_per_graph(key, tensors, make)
+        traced_kernel.add_to_graph()
+        return traced_loop(*tensors)

@@ -217,7 +217,6 @@ class SimulatedPlacementTest(GPUTestCase):
 
     def test_backward_pass_after_a_forward_pass_on_the_loop(self):
         def on_loop(pairs, *tensors):
-            pairs.kernel = placement.trace(pairs.passes.forward, *tensors)
             return pairs._loop_forward(*tensors)
 
         (layer, twin), x = pair(), ops.array(X)

@@ -1,7 +1,10 @@
+import functools
+
 import tensorflow as tf
 
 from keras.src import backend
-from keras.src.backend.common.export_scope import get_export_format
+from keras.src.backend.common.cudnn import Blocker
+from keras.src.backend.common.recurrent.export_scope import get_export_format
 from keras.src.backend.common.recurrent.problem import Context
 from keras.src.backend.common.recurrent.problem import Tensor
 from keras.src.backend.common.recurrent.select import Table
@@ -9,10 +12,10 @@ from keras.src.backend.tensorflow.recurrent import internals
 from keras.src.backend.tensorflow.recurrent import placement
 from keras.src.backend.tensorflow.recurrent.cudnn import OtherGpuKernel
 from keras.src.backend.tensorflow.recurrent.graph_loop import GraphLoop
-from keras.src.backend.tensorflow.recurrent.graph_loop import XlaLoop
 from keras.src.backend.tensorflow.recurrent.packed_loop import PackedLoop
 from keras.src.backend.tensorflow.recurrent.placement import CudnnByDevice
 from keras.src.backend.tensorflow.recurrent.tuner import TensorFlowTuner
+from keras.src.backend.tensorflow.recurrent.xla_loop import XlaLoop
 
 
 class TensorFlowTable(Table):
@@ -26,24 +29,45 @@ class TensorFlowTable(Table):
     tuner = TensorFlowTuner()
 
     def describe(self, inputs: Tensor | None, mask: Tensor | None) -> Context:
-        has_gpu, export = backend.rnn._is_gpu_available(), get_export_format()
-        if inputs is None or internals.BLOCKERS:
-            return Context(None if has_gpu else "cpu", has_gpu, export=export)
-        if tf.executing_eagerly():
-            scope, xla = internals.eager_context().device_name, False
-        else:
-            scope = tf.constant(0.0).device
-            xla = internals.is_xla_graph(tf.compat.v1.get_default_graph())
-            if internals.in_save_context():
-                export = export or "tf_saved_model"
-        device = scope and tf.DeviceSpec.from_string(scope).device_type
-        if has_gpu and device == placement.KERNEL_DEVICE:
-            device = "gpu"
-        device = device.lower() if device else None if has_gpu else "cpu"
-        return Context(
-            device,
+        has_gpu = backend.rnn._is_gpu_available()
+        context = Context(
+            None if has_gpu else "cpu",
             has_gpu,
-            xla=xla,
-            export=export,
+            compute_capability=_compute_capability(),
+            export=get_export_format(),
+            # `fit` and `predict` trace their steps.
+            is_staged=True,
+        )
+        if inputs is None or internals.api.blockers:
+            return context
+        if tf.executing_eagerly():
+            scope = internals.eager_context().device_name
+            context = context._replace(is_staged=False)
+        else:
+            # The probe leaves an op in the graph, and only a GPU needs it.
+            scope = tf.constant(0.0).device if has_gpu else ""
+            is_saved = internals.in_save_context() and "tf_saved_model"
+            context = context._replace(
+                xla=internals.is_xla_graph(tf.compat.v1.get_default_graph()),
+                export=context.export or is_saved or None,
+            )
+        if device := scope and tf.DeviceSpec.from_string(scope).device_type:
+            is_gpu = has_gpu and device == placement.KERNEL_DEVICE
+            device = "gpu" if is_gpu else device.lower()
+        return context._replace(
+            device=device or context.device,
+            # `tf.debugging.enable_check_numerics` installs such a callback.
+            intercepted=bool(internals.eager_context().op_callbacks),
             may_need_gradients=internals.could_possibly_record(),
         )
+
+    def private_api_blockers(self) -> list[Blocker]:
+        return internals.api.blockers
+
+
+@functools.cache
+def _compute_capability() -> tuple[int, int] | None:
+    for gpu in tf.config.get_visible_devices("GPU"):
+        details = tf.config.experimental.get_device_details(gpu)
+        return details.get("compute_capability")
+    return None

@@ -5,9 +5,9 @@ import tensorflow as tf
 
 from keras.src import backend
 from keras.src.backend.common.recurrent.problem import Tensor
+from keras.src.backend.common.recurrent.rnn_call import RNNCall
 from keras.src.backend.common.recurrent.tuner import Run
 from keras.src.backend.common.recurrent.tuner import Tuner
-from keras.src.backend.common.rnn_call import RNNCall
 from keras.src.backend.tensorflow.recurrent import internals
 from keras.src.backend.tensorflow.recurrent.gradients import Tensors
 from keras.src.backend.tensorflow.recurrent.gradients import trace
@@ -17,7 +17,8 @@ class TensorFlowTuner(Tuner):
     errors = (*Tuner.errors, tf.errors.OpError)
 
     def may_tune(self, call: RNNCall) -> bool:
-        if internals.BLOCKERS or internals.is_deterministic():
+        is_debugged = internals.eager_context().op_callbacks
+        if is_debugged or internals.is_deterministic():
             return False
         operands = call.with_tensors().with_bias().operands()
         tensors = [tf.convert_to_tensor(x) for x in operands]

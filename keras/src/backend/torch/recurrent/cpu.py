@@ -1,123 +1,153 @@
-"""torch's RNN ops on a CPU: oneDNN for most LSTMs, and else a loop in C++."""
+"""Runs torch's RNN ops on a CPU: oneDNN for an LSTM, or else a loop in C++."""
+
+import functools
 
 import torch
 
-from keras.src.backend.common import cudnn
-from keras.src.backend.common.cudnn import Blocker
+from keras.src.backend.common.recurrent.outcome import Runtime
 from keras.src.backend.common.recurrent.problem import GATES
 from keras.src.backend.common.recurrent.problem import Spec
 from keras.src.backend.common.recurrent.problem import Tensor
-from keras.src.backend.common.rnn_call import RNNCall
+from keras.src.backend.common.recurrent.rnn_call import RNNCall
+from keras.src.backend.common.recurrent.rnn_call import RNNResult
+from keras.src.backend.common.recurrent.select import Implementation
+from keras.src.backend.torch.recurrent import chunks
+from keras.src.backend.torch.recurrent import fork
 from keras.src.backend.torch.recurrent import native
 
-_OFF_CPU = cudnn.input_blocker(
-    "device", "The call is off the CPU, or under autocast or a counter.", ""
-)
-# oneDNN keeps some 0.5 MB for each shape that it has seen, for 1,024 shapes.
-# After this many, it only gets shapes from a short list.
-_MAX_EXACT_SHAPES = 16
-_exact_shapes: set[tuple[int, int]] = set()
+# Limits rows * steps * units in one call of oneDNN, whose backward pass needs
+# scratch memory in proportion to that.
 _MAX_ELEMENTS = 2**21
+# Limits the weights that are copied for an inference, to 16 MB in all.
+_MAX_WEIGHTS = 2**21
 
 
-def weight_count(spec: Spec) -> int:
-    rows = (spec.features or spec.units) + spec.units
-    return rows * spec.units * GATES[spec.cell_type]
+class CpuKernel(Implementation):
+    name, description = "cpu_kernel", "torch's CPU kernel"
+    tuning_key = native.TUNING_KEY
+    runtime: Runtime = "fused"
+    errors = native.ERRORS
+
+    def accepts(self, spec: Spec) -> bool:
+        return has_op(spec)
+
+    def is_worthwhile(self, spec: Spec) -> bool:
+        if spec.steps is None or spec.batch is None:
+            return True
+        return op_pays_off(spec) and not _tight_loop_is_faster(spec)
+
+    def run(self, call: RNNCall) -> RNNResult:
+        call = call.with_tensors()
+        if call.cell_type != "lstm" or call.dtype != "float32":
+            return chunks.run(functools.partial(native.run, _run_cpp), call)
+        run_dense = functools.partial(_run_onednn, lstm_weights(call))
+        run_whole = functools.partial(native.run, run_dense)
+        return chunks.run(run_whole, call, _onednn_chunk_steps)
 
 
-def round_up(size: int) -> int:
-    """To a power of two, or halfway between two of them."""
-    unit = 1 << max(size.bit_length() - 2, 0)
-    return -(-size // unit) * unit
+def is_plain_call(spec: Spec) -> bool:
+    """Whether this is an eager call in full precision on a CPU."""
+    context = spec.context
+    return (
+        context.device == "cpu"
+        and spec.dtype in ("float32", "float64")
+        and not (context.tracing or context.transformed or context.intercepted)
+        and not spec.is_empty
+        and fork.may_use_threads()
+    )
 
 
-def _is_affordable(steps: int, rows: int) -> bool:
-    if len(_exact_shapes) < _MAX_EXACT_SHAPES:
-        _exact_shapes.add((steps, rows))
-    return (steps, rows) in _exact_shapes
+def has_op(spec: Spec) -> bool:
+    return (
+        is_plain_call(spec)
+        and not native.overflows_on_padding(spec)
+        and native.computes_cell(spec)
+    )
 
 
-def _suits_the_tight_loop(spec: Spec) -> bool:
-    """That skips padding, and trains faster than the loops in C++."""
-    size = (spec.batch or 0) * spec.units
-    if spec.context.valid_share is None or "16" in spec.dtype:
+def reaches_onednn(spec: Spec) -> bool:
+    return spec.cell_type == "lstm" and spec.dtype == "float32"
+
+
+def op_pays_off(spec: Spec) -> bool:
+    """Whether the op saves enough time for the copies that it needs."""
+    batch, steps = spec.batch or 0, spec.steps or 0
+    inputs = (spec.features or spec.units) + spec.units
+    weights = inputs * spec.units * GATES[spec.cell_type]
+    # The op makes up to four copies of the inputs, and two of the weights.
+    if not chunks.can_afford_copies(spec, 4):
         return False
-    if spec.cell_type == "lstm" and spec.dtype == "float32":
+    if weights > _MAX_WEIGHTS and not spec.context.may_need_gradients:
+        return False
+    # These are nanoseconds, fitted on one x86 CPU. Only their ratios matter.
+    if not reaches_onednn(spec):
+        return steps * 12_000 >= 30_000 + 0.4 * weights
+    # Without AVX-512, a large batch does not make up for having few steps.
+    if steps < 8 and weights >= 2**16:
+        return False
+    saved_each_step = 25_000 + weights * (0.04 + 0.008 * batch)
+    passes = 3 if spec.context.may_need_gradients else 1
+    each_call = passes * 60_000 + 2.7 * weights
+    return passes * steps * saved_each_step >= steps.bit_count() * each_call
+
+
+def _tight_loop_is_faster(spec: Spec) -> bool:
+    """The tight loop skips padding, and trains faster than the C++ loop."""
+    if not spec.context.has_values:
+        return False
+    size = (spec.batch or 0) * spec.units
+    if reaches_onednn(spec):
         return spec.masked and size >= 512
     is_small = size * (spec.steps or 0) < 2**13
     return not is_small and (spec.masked or spec.context.may_need_gradients)
+
+
+def _run_cpp(call: RNNCall, steps: Tensor) -> list[Tensor]:
+    states = [state[None] for state in call.states]
+    return native.call_op(call, [steps], states, native.weights_of(call))
+
+
+def _run_onednn(
+    weights: list[Tensor], call: RNNCall, steps: Tensor
+) -> list[Tensor]:
+    """Pads the rows and splits the steps, so that oneDNN sees few shapes.
+
+    oneDNN keeps about 0.5 MB for each shape that it has seen, up to 1,024.
+    """
+    count, rows, _ = steps.shape
+    states = [state[None] for state in call.states]
+    if spare := round_up(rows) - rows:
+        pad = torch.nn.functional.pad
+        steps, *states = (pad(x, (0, 0, 0, spare)) for x in (steps, *states))
+    longest, sizes = max(1, _MAX_ELEMENTS // states[0].numel()), []
+    while count:
+        sizes.append(_power_of_two_within(min(count, longest)))
+        count -= sizes[-1]
+    if len(sizes) == 1 and not spare:
+        return native.call_op(call, [steps], states, weights)
+
+    outputs = []
+    for part in steps.split(sizes):
+        output, *states = native.call_op(call, [part], states, weights)
+        outputs.append(output[:, :rows])
+    return [torch.cat(outputs), *(state[:, :rows] for state in states)]
 
 
 def lstm_weights(call: RNNCall) -> list[Tensor]:
     return [weight.contiguous() for weight in native.weights_of(call)]
 
 
-class CpuKernel(native.Native):
-    name, description = "cpu_kernel", "torch's CPU kernel"
+def round_up(size: int) -> int:
+    """Rounds up to one of 1, 2, 3, 4, 6, 8, 12, 16, 24 and so on."""
+    unit = 1 << max(size.bit_length() - 2, 0)
+    return -(-size // unit) * unit
 
-    def unsupported(self, spec: Spec) -> list[Blocker]:
-        if spec.context.device != "cpu" or spec.context.intercepted:
-            return [_OFF_CPU]
-        spec = spec._replace(context=spec.context._replace(has_gpu=False))
-        return native.equation_blockers(spec) + native.call_blockers(spec)
 
-    def is_worthwhile(self, spec: Spec) -> bool:
-        """Whether the steps save more time than repacking the weights takes."""
-        if spec.steps is None or spec.batch is None:
-            return True
-        weights = weight_count(spec)
-        if spec.dtype == "float16" or (
-            spec.dtype == "bfloat16"
-            and not torch.ops.mkldnn._is_mkldnn_bf16_supported()
-        ):
-            return False
-        if _suits_the_tight_loop(spec):
-            return False
-        # Nanoseconds, measured on one x86 machine. Only their ratio matters.
-        if spec.cell_type != "lstm" or spec.dtype == "float64":
-            return spec.steps * 12_000 >= 30_000 + 0.4 * weights
-        # Without AVX-512, many rows do not make up for few steps.
-        if spec.steps < 8 and weights >= 2**16:
-            return False
-        saved = 25_000 + weights * (0.04 + 0.008 * spec.batch)
-        passes = 3 if spec.context.may_need_gradients else 1
-        return passes * (spec.steps * saved - 60_000) >= 2.7 * weights
+def _power_of_two_within(size: int) -> int:
+    return 1 << (size.bit_length() - 1)
 
-    def for_many_runs(self, call: RNNCall) -> RNNCall:
-        if call.cell_type != "lstm":
-            return call
-        kernel, recurrent_kernel, *_ = lstm_weights(call)
-        return call._replace(
-            kernel=kernel.T, recurrent_kernel=recurrent_kernel.T
-        )
 
-    def run_dense(self, call: RNNCall, steps: Tensor) -> list[Tensor]:
-        states = [state[None] for state in call.states]
-        if call.cell_type != "lstm":
-            return native.call_op(
-                call, [steps], states, native.weights_of(call)
-            )
-        weights, (count, rows, _) = lstm_weights(call), steps.shape
-        sizes, spare = [count], 0
-        if not _is_affordable(count, rows):
-            sizes = [
-                1 << i for i in range(count.bit_length()) if count >> i & 1
-            ]
-            spare = round_up(rows) - rows
-            pad = torch.nn.functional.pad
-            steps, *states = (
-                pad(x, (0, 0, 0, spare)) for x in (steps, *states)
-            )
-        # The backward pass needs scratch memory for one call at a time.
-        while max(sizes) * states[0].numel() > _MAX_ELEMENTS and max(sizes) > 1:
-            sizes = [
-                n for size in sizes for n in (size // 2, size - size // 2) if n
-            ]
-        if len(sizes) == 1 and not spare:
-            return native.call_op(call, [steps], states, weights)
-
-        outputs = []
-        for piece in steps.split(sizes):
-            output, *states = native.call_op(call, [piece], states, weights)
-            outputs.append(output[:, :rows])
-        return [torch.cat(outputs), *(state[:, :rows] for state in states)]
+def _onednn_chunk_steps(call: RNNCall) -> int:
+    steps = chunks.steps_per_chunk(call)
+    fits = call.inputs.shape[1] <= steps
+    return steps if fits else _power_of_two_within(steps)

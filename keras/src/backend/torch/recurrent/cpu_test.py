@@ -26,7 +26,6 @@ class CpuKernelTest(testing.TestCase):
     def setUp(self):
         super().setUp()
         self.enterContext(backend.device("cpu"))
-        self.enterContext(mock.patch.object(cpu, "_exact_shapes", set()))
 
     def spy(self, name):
         op = getattr(torch, name)
@@ -82,11 +81,37 @@ class CpuKernelTest(testing.TestCase):
         self.assertEqual(spy.call_count, 2)
 
     def test_onednn_sees_few_shapes(self):
-        self.enterContext(mock.patch.object(cpu, "_MAX_EXACT_SHAPES", 0))
         layer, spy = layers.LSTM(3, return_state=True), self.spy("lstm")
         twin = twin_on_loop(layer, X.shape)
-        for rows, steps in ((7, 5), (8, 5), (7, 4), (8, 7)):
+        for rows, steps in ((7, 9), (8, 9), (7, 4), (8, 10)):
             x = np.random.default_rng(0).normal(size=(rows, steps, 2))
             self.assertAllClose(ops.stack(layer(x)), ops.stack(twin(x)), 1e-5)
         shapes = {tuple(call.args[0].shape[:2]) for call in spy.call_args_list}
-        self.assertEqual(shapes, {(1, 8), (2, 8), (4, 8)})
+        self.assertEqual(shapes, {(1, 8), (2, 8), (4, 8), (8, 8)})
+
+    def test_bits_do_not_depend_on_earlier_calls(self):
+        layer, other, spy = layers.LSTM(16), layers.LSTM(2), self.spy("lstm")
+        x = np.random.default_rng(0).normal(size=(7, 45, 2))
+
+        def run():
+            spy.reset_mock()
+            y = layer(x)
+            weights = [weight.value for weight in layer.trainable_weights]
+            shapes = [call.args[0].shape for call in spy.call_args_list]
+            return shapes, [y, *torch.autograd.grad(y.sum(), weights)]
+
+        shapes, before = run()
+        for steps in range(8, 28):
+            other(x[:, :steps])
+        shapes_after, after = run()
+        # The shapes follow from the call alone, so from the first call on.
+        self.assertEqual(shapes, [(size, 8, 2) for size in (32, 8, 4, 1)])
+        self.assertEqual(shapes_after, shapes)
+        self.assertTrue(all(map(torch.equal, before, after)))
+
+    def test_bfloat16_does_not_need_onednn(self):
+        layer = layers.LSTM(32, dtype="mixed_bfloat16")
+        expected, spy = twin_on_loop(layer, X.shape)(X), self.spy("lstm")
+        with mock.patch.object(torch.ops, "mkldnn", None):
+            self.assertAllClose(layer(X), expected, atol=2e-2)
+        spy.assert_not_called()

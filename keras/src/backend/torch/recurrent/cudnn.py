@@ -1,80 +1,36 @@
-"""torch's RNN ops on a GPU: cuDNN, or what torch runs there without it."""
+"""Runs torch's RNN ops on a GPU, with cuDNN or without it."""
 
 from collections.abc import Sequence
 
 import torch
 
-from keras.src.backend.common import cudnn
 from keras.src.backend.common.cudnn import Blocker
 from keras.src.backend.common.recurrent.outcome import Runtime
 from keras.src.backend.common.recurrent.problem import Spec
 from keras.src.backend.common.recurrent.problem import Tensor
-from keras.src.backend.common.rnn_call import RNNCall
-from keras.src.backend.common.rnn_call import RNNResult
+from keras.src.backend.common.recurrent.rnn_call import RNNCall
+from keras.src.backend.common.recurrent.rnn_call import RNNResult
+from keras.src.backend.common.recurrent.select import Implementation
+from keras.src.backend.torch.recurrent import chunks
 from keras.src.backend.torch.recurrent import native
 from keras.src.backend.torch.recurrent import second_order
 
-# With fewer, launching a piece's kernels would take longer than running them.
-_MIN_PIECE_STEPS = 256
-_OLD_FOR_BFLOAT16 = cudnn.environment_blocker(
-    "dtype",
-    "bfloat16 needs cuDNN 9.13 and compute capability 8.",
-    "Use such a machine, or dtype='mixed_float16'.",
-)
-_NOT_OTHER = cudnn.environment_blocker(
-    "no_kernel", "The call is off the GPU, or torch would run cuDNN.", ""
-)
+# A shorter chunk would spend more time launching kernels than running them.
+_MIN_CHUNK_STEPS = 256
 
 
-@torch.compiler.assume_constant_result
-def _has_bfloat16_kernel() -> bool:
-    return (
-        torch.cuda.is_available()
-        and (torch.backends.cudnn.version() or 0) >= 91300
-        and torch.cuda.get_device_capability()[0] >= 8
-    )
-
-
-def _lacks_dtype(spec: Spec) -> bool:
-    # Without a GPU it is not known, so a report must not say no.
-    is_bfloat16 = spec.dtype == "bfloat16" and spec.context.has_gpu
-    return is_bfloat16 and not _has_bfloat16_kernel()
-
-
-def in_one_buffer(weights: list[Tensor]) -> list[Tensor]:
-    """Views of a buffer in cuDNN's layout: all matrices, then all biases.
-
-    With anything else torch warns, and makes this copy itself.
-    """
-    order = sorted(range(len(weights)), key=lambda i: -weights[i].ndim)
-    buffer = torch.cat([weights[i].reshape(-1) for i in order])
-    parts = dict(zip(order, buffer.split([weights[i].numel() for i in order])))
-    return [parts[i].view(weight.shape) for i, weight in enumerate(weights)]
-
-
-class Cudnn(native.Native):
+class Cudnn(Implementation):
     name, description = "cudnn", "cuDNN"
+    tuning_key = native.TUNING_KEY
     runtime: Runtime = "cudnn"
+    errors = native.ERRORS
     is_bidirectional = True
 
     def unsupported(self, spec: Spec) -> list[Blocker]:
-        blockers = [*spec.vetoes, *native.call_blockers(spec)]
-        if _lacks_dtype(spec):
-            blockers.append(_OLD_FOR_BFLOAT16)
-        return blockers
+        return [*spec.vetoes, *native.call_blockers(spec)]
 
-    def piece_steps(self, call: RNNCall) -> int:
-        if call.mask is None:
-            return call.inputs.shape[1]
-        return max(_MIN_PIECE_STEPS, super().piece_steps(call))
-
-    def run_dense(self, call: RNNCall, steps: Tensor) -> list[Tensor]:
-        weights = in_one_buffer(native.weights_of(call))
-        states = [state[None] for state in call.states]
-        return native.call_op(call, [steps], states, weights)
-
-    def run_whole(self, call: RNNCall) -> RNNResult:
-        return second_order.attach([call], [super().run_whole(call)])[0]
+    def run(self, call: RNNCall) -> RNNResult:
+        return chunks.run(_run_whole, call, chunk_steps)
 
     def run_both(
         self, forward: RNNCall, backward: RNNCall
@@ -95,15 +51,56 @@ class Cudnn(native.Native):
 
 
 class OtherGpuKernel(Cudnn):
+    """Makes the same calls, where torch does not pass them on to cuDNN."""
+
     name, runtime = "other_gpu_kernel", "fused"
     description = "MIOpen, or torch's own GPU kernel"
 
-    def unsupported(self, spec: Spec) -> list[Blocker]:
-        flags = torch.backends.cudnn
-        if spec.context.device != "gpu" or not (
-            torch.version.hip
-            or not (spec.context.has_gpu and flags.enabled)
-            or _lacks_dtype(spec)
-        ):
-            return [_NOT_OTHER]
-        return native.equation_blockers(spec) + native.call_blockers(spec)
+    def accepts(self, spec: Spec) -> bool:
+        if spec.context.device != "gpu":
+            return False
+        has_cudnn = spec.context.has_gpu and torch.backends.cudnn.enabled
+        if has_cudnn and not (torch.version.hip or _lacks_dtype(spec)):
+            return False
+        return native.computes_cell(spec) and not native.call_blockers(spec)
+
+
+def _lacks_dtype(spec: Spec) -> bool:
+    return any([blocker.code == "dtype" for blocker in spec.vetoes])
+
+
+@torch.compiler.assume_constant_result
+def has_bfloat16_kernel() -> bool:
+    return (
+        torch.cuda.is_available()
+        and (torch.backends.cudnn.version() or 0) >= 91300
+        and torch.cuda.get_device_capability()[0] >= 8
+    )
+
+
+def chunk_steps(call: RNNCall) -> int:
+    """Only a mask needs chunks, because handling it copies the sequence."""
+    if call.mask is None:
+        return call.inputs.shape[1]
+    return max(_MIN_CHUNK_STEPS, chunks.steps_per_chunk(call))
+
+
+def _run_whole(call: RNNCall) -> RNNResult:
+    return second_order.attach([call], [native.run(_run_dense, call)])[0]
+
+
+def _run_dense(call: RNNCall, steps: Tensor) -> list[Tensor]:
+    weights = in_one_buffer(native.weights_of(call))
+    states = [state[None] for state in call.states]
+    return native.call_op(call, [steps], states, weights)
+
+
+def in_one_buffer(weights: list[Tensor]) -> list[Tensor]:
+    """Views of a buffer in cuDNN's layout: all matrices, then all biases.
+
+    Given any other layout, torch warns and then makes this copy itself.
+    """
+    order = sorted(range(len(weights)), key=lambda i: -weights[i].ndim)
+    buffer = torch.cat([weights[i].reshape(-1) for i in order])
+    parts = dict(zip(order, buffer.split([weights[i].numel() for i in order])))
+    return [parts[i].view(weight.shape) for i, weight in enumerate(weights)]

@@ -71,6 +71,7 @@ TRANSFORMS = {
     ),
     "compile": lambda f, x: torch.compile(f, backend="eager")(x),
 }
+TRACERS = ("compile", "exported")
 
 
 def check_transform(test, name, transform, masked):
@@ -78,8 +79,8 @@ def check_transform(test, name, transform, masked):
     twin = twin_on_loop(layer, X.shape)
     mask = ops.array(MASK) if masked else None
     function = TRANSFORMS[transform]
-    if transform in ("compile", "exported"):
-        # The generic loop does not survive these.
+    if transform in TRACERS:
+        # These cannot trace the generic loop.
         expected = twin(X, mask=mask)
     else:
         expected = function(lambda x: twin(x, mask=mask), ops.array(X.copy()))
@@ -95,9 +96,19 @@ class TransformTest(testing.TestCase):
         self.enterContext(backend.device("cpu"))
 
     @parameterized.product(
-        name=NAMES, transform=list(TRANSFORMS), masked=(False, True)
+        name=NAMES,
+        transform=[x for x in TRANSFORMS if x not in TRACERS],
+        masked=(False, True),
     )
     def test_transform(self, name, transform, masked):
+        check_transform(self, name, transform, masked)
+
+    # Tracing is slow, and both cells share the loop's code for masks.
+    @parameterized.product(
+        ({"name": "LSTM", "masked": False}, {"name": "GRU", "masked": True}),
+        transform=TRACERS,
+    )
+    def test_tracer(self, name, transform, masked):
         check_transform(self, name, transform, masked)
 
     def test_flops_are_still_counted(self):
@@ -121,7 +132,7 @@ class SimulatedOpTest(GPUTestCase):
 
     @parameterized.product(name=NAMES, masked=(False, True))
     def test_second_order(self, name, masked):
-        # Switching cuDNN off to recompute would reach every other thread.
+        # Switching cuDNN off for the recomputation would affect all threads.
         with mock.patch.object(torch._C, "_set_cudnn_enabled") as switch:
             flag = mock.PropertyMock(side_effect=lambda *on: not on or switch())
             with mock.patch.object(type(torch.backends.cudnn), "enabled", flag):

@@ -5,11 +5,44 @@ from typing import Any
 import torch
 
 from keras.src.backend.common.recurrent.cells import CellMath
-from keras.src.backend.common.rnn_call import RNNCall
-from keras.src.backend.common.rnn_call import RNNResult
-from keras.src.backend.torch.recurrent.pieces import InPieces
+from keras.src.backend.common.recurrent.masking import output_sources
+from keras.src.backend.common.recurrent.problem import Spec
+from keras.src.backend.common.recurrent.rnn_call import RNNCall
+from keras.src.backend.common.recurrent.rnn_call import RNNResult
+from keras.src.backend.common.recurrent.select import Implementation
+from keras.src.backend.torch.recurrent import chunks
+from keras.src.backend.torch.recurrent import fork
 
 _NATIVE = {"tanh": torch.tanh, "sigmoid": torch.sigmoid, "relu": torch.relu}
+
+
+class Loop(Implementation):
+    name, description = "loop", "a slower Python loop"
+
+    def is_worthwhile(self, spec: Spec) -> bool:
+        if spec.context.device != "cpu" or spec.context.tracing:
+            return True
+        # The generic loop multiplies float16 matrices in float32, which is
+        # several times faster on most CPUs.
+        is_risky = spec.dtype == "float16" or not fork.may_use_threads()
+        if is_risky and _replaces_generic_loop(spec):
+            return False
+        return may_copy_inputs(spec)
+
+    def run(self, call: RNNCall) -> RNNResult:
+        return chunks.run(run_loop, call)
+
+
+def _replaces_generic_loop(spec: Spec) -> bool:
+    """For any other call, Keras itself has run a loop just like this one."""
+    return spec.masked or not (spec.stock_calls_backend and spec.reset_after)
+
+
+def may_copy_inputs(spec: Spec) -> bool:
+    """The generic loop keeps no copy of the inputs for its backward pass."""
+    if spec.context.may_need_gradients and _replaces_generic_loop(spec):
+        return chunks.can_afford_copies(spec, 2)
+    return True
 
 
 def activation_name(activation: Any) -> str:
@@ -20,49 +53,46 @@ def activation_name(activation: Any) -> str:
 
 
 def _native(activation: Any) -> Any:
-    """torch's own function, which spares each step Keras's checks."""
+    """Prefers torch's own function, which skips Keras's checks at each step."""
     return _NATIVE.get(activation_name(activation), activation)
 
 
-class Loop(InPieces):
-    name, description = "loop", "a loop that makes no layer call"
+def run_loop(call: RNNCall) -> RNNResult:
+    call = call._replace(
+        activation=_native(call.activation),
+        recurrent_activation=_native(call.recurrent_activation),
+    )
+    cell = CellMath(call, torch.chunk, torch.cat)
+    inputs, valid = call.inputs.transpose(0, 1), None
+    if call.mask is not None:
+        # The inputs' gradient takes its layout from `valid`, and so is
+        # time-major in memory, as it is on the generic loop.
+        valid = call.mask.T.contiguous()[..., None]
+        inputs = torch.where(valid, inputs, 0)
+    # Indexing each step instead would make the backward pass quadratic.
+    steps = cell.project(inputs).unbind(0)
+    if call.go_backwards:
+        steps = steps[::-1]
+        valid = None if valid is None else valid.flip(0)
 
-    def run_whole(self, call: RNNCall) -> RNNResult:
-        call = call._replace(
-            activation=_native(call.activation),
-            recurrent_activation=_native(call.recurrent_activation),
-        )
-        cell = CellMath(call, torch.chunk, torch.cat)
-        inputs, states, valid = call.inputs.transpose(0, 1), call.states, None
-        if call.mask is not None:
-            # Its layout becomes that of the inputs' gradient.
-            valid = call.mask.T.contiguous()[..., None]
-            inputs = torch.where(valid, inputs, 0)
-        if call.go_backwards:
-            inputs = inputs.flip(0)
-            valid = None if valid is None else valid.flip(0)
-
-        outputs = []
-        # Indexing each step instead would make the backward pass quadratic.
-        for t, projected in enumerate(cell.project(inputs).unbind(0)):
-            new = cell.step(projected, states)
-            if valid is not None:
-                is_valid, pairs = valid[t], zip(new, states)
-                new = [torch.where(is_valid, *pair) for pair in pairs]
-            states = new
-            if call.return_sequences:
-                outputs.append(states[0])
-
-        last = states[0]
-        sequence = torch.stack(outputs) if outputs else None
+    states, outputs = call.states, []
+    for t, projected in enumerate(steps):
+        new = cell.step(projected, states)
         if valid is not None:
-            shown = valid
-            if not call.zero_output_for_mask:
-                # ONNX cannot sum booleans.
-                shown = valid.to(torch.int64).cumsum(0) > 0
-            last = torch.where(shown[-1], last, 0)
-            if sequence is not None:
-                sequence = torch.where(shown, sequence, 0)
-        if sequence is None:
-            return last, last[:, None], states
-        return last, sequence.transpose(0, 1), states
+            is_valid = valid[t]
+            new = [torch.where(is_valid, *pair) for pair in zip(new, states)]
+        states = new
+        if call.return_sequences:
+            outputs.append(states[0])
+
+    last = states[0]
+    sequence = torch.stack(outputs) if outputs else None
+    if valid is not None:
+        sources = output_sources(torch, call, valid.transpose(0, 1).long())
+        has_source = (sources > 0).transpose(0, 1).contiguous()
+        last = torch.where(has_source[-1], last, 0)
+        if sequence is not None:
+            sequence = torch.where(has_source, sequence, 0)
+    if sequence is None:
+        return last, last[:, None], states
+    return last, sequence.transpose(0, 1), states

@@ -1,5 +1,7 @@
-"""torch's own RNN ops, behind which are cuDNN, MIOpen, oneDNN and C++ loops."""
+"""Calls torch's RNN ops, which run cuDNN, MIOpen, oneDNN or a loop in C++."""
 
+import functools
+from collections.abc import Callable
 from collections.abc import Sequence
 
 import torch
@@ -7,37 +9,48 @@ import torch
 from keras.src.backend.common import cudnn
 from keras.src.backend.common.cudnn import Blocker
 from keras.src.backend.common.recurrent import limits
-from keras.src.backend.common.recurrent.masking import Masking
-from keras.src.backend.common.recurrent.outcome import Runtime
+from keras.src.backend.common.recurrent.masking import MaskOps
+from keras.src.backend.common.recurrent.masking import run_masked
 from keras.src.backend.common.recurrent.problem import Spec
 from keras.src.backend.common.recurrent.problem import Tensor
-from keras.src.backend.common.rnn_call import RNNCall
-from keras.src.backend.common.rnn_call import RNNResult
+from keras.src.backend.common.recurrent.rnn_call import RNNCall
+from keras.src.backend.common.recurrent.rnn_call import RNNResult
+from keras.src.backend.torch.recurrent import internals
 from keras.src.backend.torch.recurrent.loop import activation_name
-from keras.src.backend.torch.recurrent.pieces import InPieces
 
-_DROPOUT = Blocker(
-    "config", "recurrent_dropout", "The op has no dropout inside.", "Use none."
-)
+# Autotuning's name for the op on any device. Each call has only one device, so
+# the implementations with this name never compete.
+TUNING_KEY = "dense"
+# What an op raises when it fails.
+ERRORS: tuple[type[Exception], ...] = (RuntimeError, TypeError, ValueError)
+# Gets a call and its time-major inputs, and runs every step of every row.
+# Returns time-major outputs, and then the states with an axis for directions.
+RunDense = Callable[[RNNCall, Tensor], list[Tensor]]
 
 
-def equation_blockers(spec: Spec) -> list[Blocker]:
-    """Where the cell is not the one that the ops compute."""
-    blockers = cudnn.config_blockers(
-        "tanh" if _is_relu_rnn(spec) else spec.activation,
-        spec.recurrent_activation or "sigmoid",
+def computes_cell(spec: Spec) -> bool:
+    """Whether the ops compute the same equations as the layer's cell."""
+    return not spec.drops_inside and not cudnn.config_blockers(
+        spec.activation,
+        spec.recurrent_activation,
         spec.unroll,
+        cell_type=spec.cell_type,
         reset_after=spec.reset_after,
+        native=(torch.tanh, torch.sigmoid),
     )
-    return [*blockers, _DROPOUT] if spec.drops_inside else blockers
 
 
 def call_blockers(spec: Spec) -> list[Blocker]:
     blockers = limits.of_torch(spec)
-    if spec.masked and _is_relu_rnn(spec):
+    if overflows_on_padding(spec):
         shape, limit = (spec.batch, spec.steps), "relu may overflow on padding"
         blockers.append(cudnn.mask_blocker(shape, limit))
     return blockers
+
+
+def overflows_on_padding(spec: Spec) -> bool:
+    """The ops also run the padding, where relu's state may grow without end."""
+    return spec.masked and _is_relu_rnn(spec)
 
 
 def _is_relu_rnn(x: Spec | RNNCall) -> bool:
@@ -57,7 +70,7 @@ def weights_of(call: RNNCall) -> list[Tensor]:
 
 def _transposed(weight: Tensor) -> Tensor:
     if weight.requires_grad and torch.is_grad_enabled():
-        # Free, and makes the gradient contiguous, as the weight is.
+        # This copies nothing, and makes the weight's gradient contiguous.
         weight = weight.flatten().view_as(weight)
     return weight.T
 
@@ -68,65 +81,67 @@ def call_op(
     states: Sequence[Tensor],
     weights: list[Tensor],
 ) -> list[Tensor]:
-    """Takes time-major steps, or packed data and its sizes."""
+    """`inputs` holds the time-major steps, or packed data and its sizes."""
     name: str = call.cell_type
     if name == "simple":
         name = "rnn_relu" if _is_relu_rnn(call) else "rnn_tanh"
-    # Biases, one layer, no dropout, training mode, directions, time-major.
-    flags = [True, 1, 0.0, torch.is_grad_enabled(), len(weights) > 4, False]
-    flags = flags[: 7 - len(inputs)]
+    has_biases, layers, dropout, is_bidirectional = (
+        True,
+        1,
+        0.0,
+        len(weights) > 4,
+    )
+    flags = [
+        has_biases,
+        layers,
+        dropout,
+        torch.is_grad_enabled(),
+        is_bidirectional,
+    ]
+    if len(inputs) == 1:
+        flags.append(False)  # This is `batch_first`, which packed data lacks.
     states = [state.contiguous() for state in states]
     hidden = states if name == "lstm" else states[0]
-    return list(getattr(torch._VF, name)(*inputs, hidden, weights, *flags))
+    return list(internals.rnn_op(name)(*inputs, hidden, weights, *flags))
 
 
-class _Masking(Masking):
-    framework = torch
-
-    def read_steps(self, first: Tensor, steps: Tensor, index: Tensor) -> Tensor:
-        # Time-major in memory, as the kernels read and write it.
-        table = torch.cat([first[None], steps.transpose(0, 1)]).flatten(0, 1)
-        rows = torch.arange(len(index), device=index.device)
-        flat_index = (index.T * len(index) + rows).flatten()
-        picked = table.index_select(0, flat_index)
-        return picked.unflatten(0, (-1, len(index))).transpose(0, 1)
+def _read_steps(first: Tensor, steps: Tensor, index: Tensor) -> Tensor:
+    table = torch.cat([first[None], steps.transpose(0, 1)]).flatten(0, 1)
+    rows = torch.arange(len(index), device=index.device)
+    flat_index = (index.T * len(index) + rows).flatten()
+    picked = table.index_select(0, flat_index)
+    return picked.unflatten(0, (-1, len(index))).transpose(0, 1)
 
 
-class Native(InPieces):
-    runtime: Runtime = "fused"
-    errors = (RuntimeError, TypeError, ValueError)
+MASK_OPS = MaskOps(torch, _read_steps)
 
-    @property
-    def tuning_key(self) -> str:
-        return "dense"
 
-    def run_dense(self, call: RNNCall, steps: Tensor) -> list[Tensor]:
-        """Time-major outputs, and then states with an axis for directions."""
-        raise NotImplementedError
+def run(run_dense: RunDense, call: RNNCall) -> RNNResult:
+    """Runs one direction, with any mask or none."""
+    if call.mask is not None:
+        run_padded = functools.partial(_run_padded, run_dense)
+        return run_masked(MASK_OPS, call, run_padded)
+    steps = call.inputs.transpose(0, 1)
+    steps = steps.flip(0) if call.go_backwards else steps
+    outputs, *states = run_dense(call, steps)
+    return result_of(call, outputs, [state[0] for state in states])
 
-    def run_whole(self, call: RNNCall) -> RNNResult:
-        if call.mask is not None:
-            return _Masking().run(call, self.run_padded)
-        steps = call.inputs.transpose(0, 1)
-        steps = steps.flip(0) if call.go_backwards else steps
-        outputs, *states = self.run_dense(call, steps)
-        return result_of(call, outputs, [state[0] for state in states])
 
-    def run_padded(
-        self, call: RNNCall, lengths: Tensor
-    ) -> tuple[Tensor, list[Tensor]]:
-        outputs = self.run_dense(call, call.inputs.transpose(0, 1))[0]
-        rows = torch.arange(len(lengths), device=lengths.device)
-        states = [outputs[lengths - 1, rows]]
-        if call.cell_type == "lstm" and call.reads_states:
-            states.append(_carry_after(call, outputs, lengths))
-        return outputs.transpose(0, 1), states
+def _run_padded(
+    run_dense: RunDense, call: RNNCall, lengths: Tensor
+) -> tuple[Tensor, list[Tensor]]:
+    outputs = run_dense(call, call.inputs.transpose(0, 1))[0]
+    rows = torch.arange(len(lengths), device=lengths.device)
+    states = [outputs[lengths - 1, rows]]
+    if call.cell_type == "lstm" and call.reads_states:
+        states.append(_carry_after(call, outputs, lengths))
+    return outputs.transpose(0, 1), states
 
 
 def result_of(
     call: RNNCall, outputs: Tensor, states: list[Tensor]
 ) -> RNNResult:
-    # Copies, because a caller may detach or change these in place.
+    # These are copies, because a caller may detach or change them in place.
     states = [state.clone() for state in states]
     if not call.return_sequences:
         return states[0], states[0][:, None], states
@@ -135,10 +150,11 @@ def result_of(
 
 
 def _carry_after(call: RNNCall, outputs: Tensor, lengths: Tensor) -> Tensor:
-    """Each row's carry at its last step, which the op only gives at the end.
+    """Recomputes each row's carry after its last valid step.
 
-    The outputs fix every gate, and the carry is then a weighted sum of what
-    each step wrote. Packed input would need the lengths on the host.
+    The op returns the carry only after the padding, unless its input is packed,
+    and packing waits for the lengths on the host. The outputs determine all
+    gates, so the carry is a weighted sum of what each step wrote to it.
     """
     (h, c), width = call.states, 3 * outputs.shape[2]
     before = torch.cat([h[None], outputs[:-1]])
@@ -152,7 +168,7 @@ def _carry_after(call: RNNCall, outputs: Tensor, lengths: Tensor) -> Tensor:
     valid = (steps[:, None] < lengths)[..., None]
     written = torch.where(valid, write.sigmoid() * new.tanh(), 0)
     log_kept = torch.where(valid, torch.nn.functional.logsigmoid(keep), 0)
-    # What is left at the end of whatever the carry held before each step.
+    # The share of the carry before each step that survives to the last step.
     left = log_kept.flip(0).cumsum(0).flip(0).exp()
     total = c * left[0] + (written[:-1] * left[1:]).sum(0) + written[-1]
     return total.to(outputs.dtype)

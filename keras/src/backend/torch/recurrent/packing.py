@@ -1,22 +1,32 @@
-"""Lays out only the valid steps of a batch, from a mask that is on the host."""
+"""Lays out the valid steps of a batch without gaps, for a call on a CPU."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import torch
 
+from keras.src.backend.common.recurrent.masking import output_sources
 from keras.src.backend.common.recurrent.problem import Tensor
-from keras.src.backend.common.rnn_call import RNNCall
-from keras.src.backend.common.rnn_call import RNNResult
+from keras.src.backend.common.recurrent.rnn_call import RNNCall
+from keras.src.backend.common.recurrent.rnn_call import RNNResult
 
 Array = Any
+# Limits the inputs that are copied at once, to 512 KB in float32.
+_BLOCK_ELEMENTS = 2**17
+# A matrix product with fewer rows would be slow.
+_MIN_BLOCK_SLOTS = 16
 
 
 class Packing:
-    """Rows go longest first, so those that reach a step are a leading block.
+    """Sorts the rows by length, longest first, and lists their valid steps.
 
-    The slots are these blocks, one after another. A *history* of a state is
-    its initial value for each row, its value after each slot, and a row of 0.
+    The list has every row's first valid step, then every second one, and so
+    on. An entry is called a slot, and `sizes` counts each step's slots. Rows
+    of lengths 3 and 1 give `sizes = [2, 1, 1]`.
+
+    The history of a state is a matrix: each row's initial value, then the
+    value after each slot, and last a row of zeros for outputs that are blank.
     """
 
     def __init__(self, call: RNNCall) -> None:
@@ -30,12 +40,12 @@ class Packing:
         self.lengths = self._valid.sum(1)
         self.order = np.argsort(-self.lengths, kind="stable")
         self.rank = np.argsort(self.order)
-        # For each row, its valid steps and then the others.
+        # Each row lists its valid steps first, and then the masked ones.
         self._picks = np.argsort(~self._valid, axis=1, kind="stable")
         self.resize((batch - np.bincount(self.lengths).cumsum()[:-1]).tolist())
 
     def resize(self, sizes: list[int]) -> None:
-        """Sets each step's slots: at least one for each row that reaches it."""
+        """Sets `sizes`, which may leave room for rows that have ended."""
         self.sizes = sizes
         # Where the states after 0, 1, 2... steps start in a history.
         self._starts = np.cumsum([0, self.batch, *sizes])
@@ -46,7 +56,7 @@ class Packing:
         return rows.index_select(axis, torch.from_numpy(self.order))
 
     def slots(self) -> tuple[Array, Array]:
-        """For each slot, its step and its place among the sorted rows."""
+        """Returns each slot's step, and its row's place in the sorted rows."""
         steps = np.arange(len(self.sizes)).repeat(np.array(self.sizes, int))
         starts = np.cumsum([0, *self.sizes])
         return steps, np.arange(len(steps)) - starts[steps]
@@ -54,17 +64,38 @@ class Packing:
     def slot_rows(self) -> Tensor:
         return torch.from_numpy(self.slots()[1])
 
-    def pack(self, call: RNNCall) -> Tensor:
-        if not self.is_dense:
-            return self.read(readable(call.inputs), *self.slots())
-        steps = call.inputs.transpose(0, 1)
-        return (steps.flip(0) if call.go_backwards else steps).flatten(0, 1)
+    def blocks(self, inputs: Tensor) -> Iterator[tuple[slice, Tensor]]:
+        """Yields ranges of slots with their inputs, which are copied in turn.
 
-    def read(self, inputs: Tensor, steps: Array, ranks: Array) -> Tensor:
-        """The inputs of those valid steps of those sorted rows."""
+        Without a mask, `inputs` must already have one row for each slot.
+        """
+        if self.is_dense:
+            yield slice(None), inputs
+            return
+        steps, ranks = self.slots()
+        size = max(_MIN_BLOCK_SLOTS, _BLOCK_ELEMENTS // inputs.shape[2])
+        for start in range(0, len(steps), size):
+            span = slice(start, start + size)
+            yield span, self.read(inputs, steps[span], ranks[span])
+
+    def scatter(self, values: Tensor) -> Tensor:
+        """Moves each slot's value to its row and step. The rest is zeros."""
+        if self.is_dense:
+            return values
+        rows, steps = self._locate(*self.slots())
+        result = values.new_zeros((self.steps, self.batch, values.shape[1]))
+        index = torch.from_numpy(steps * self.batch + rows)
+        result.flatten(0, 1).index_copy_(0, index, values)
+        return result.transpose(0, 1)
+
+    def _locate(self, steps: Array, ranks: Array) -> tuple[Array, Array]:
         rows = self.order[ranks]
         steps = self._picks[rows, steps]
-        steps = self.steps - 1 - steps if self._is_reversed else steps
+        return rows, self.steps - 1 - steps if self._is_reversed else steps
+
+    def read(self, inputs: Tensor, steps: Array, ranks: Array) -> Tensor:
+        """Copies the inputs of the slots with these steps and sorted rows."""
+        rows, steps = self._locate(steps, ranks)
         if inputs.is_contiguous():
             return _take(inputs.flatten(0, 1), rows * self.steps + steps)
         if (time_major := inputs.transpose(0, 1)).is_contiguous():
@@ -79,7 +110,7 @@ class Packing:
         return _take(history, self._starts[steps] + ranks)
 
     def unpack(self, call: RNNCall, histories: list[Tensor]) -> RNNResult:
-        """Gives fresh tensors, which a caller may detach or change in place."""
+        """Returns new tensors, which a caller may detach or change in place."""
         shape = (self.steps, self.batch, -1)
         if self.is_dense:
             states = [h[-self.batch - 1 : -1].clone() for h in histories]
@@ -92,25 +123,17 @@ class Packing:
         states = [_take(history, ends) for history in histories]
         if not call.return_sequences:
             return self.last_only(call, states)
-        seen, zero = self._valid.cumsum(1).T, len(histories[0]) - 1
-        shown = self._valid.T if call.zero_output_for_mask else seen > 0
-        index = np.where(shown, self._starts[seen] + self.rank, zero)
+        sources = output_sources(np, call, self._valid).T
+        blank = len(histories[0]) - 1
+        index = np.where(sources > 0, self._starts[sources] + self.rank, blank)
         outputs = _take(histories[0], index.ravel()).view(shape)
         return outputs[-1], outputs.transpose(0, 1), states
 
     def last_only(self, call: RNNCall, states: list[Tensor]) -> RNNResult:
-        shown = (
-            self._valid[:, -1] if call.zero_output_for_mask else self.lengths
-        )
-        last = torch.where(torch.from_numpy(shown > 0)[:, None], states[0], 0)
+        """The result of a call that returns no sequence."""
+        has_source = output_sources(np, call, self._valid)[:, -1:] > 0
+        last = torch.where(torch.from_numpy(has_source), states[0], 0)
         return last, last[:, None], states
-
-
-def readable(inputs: Tensor) -> Tensor:
-    """Time-major if it gets a gradient, which then has the loop's layout."""
-    if inputs.requires_grad and torch.is_grad_enabled():
-        return inputs.transpose(0, 1).contiguous().transpose(0, 1)
-    return inputs
 
 
 def _take(rows: Tensor, index: Array) -> Tensor:

@@ -4,7 +4,7 @@ from absl.testing import parameterized
 
 from keras.src import testing
 from keras.src.backend import config
-from keras.src.backend.common.rnn_call import RNNCall
+from keras.src.backend.common.recurrent.rnn_call import RNNCall
 
 if config.backend() == "torch":
     import torch
@@ -27,9 +27,11 @@ class PackingTest(testing.TestCase):
             inputs=x, mask=torch.tensor(MASK), go_backwards=go_backwards
         )
         packing = Packing(call)
-        packed = packing.pack(call)
+        ((_, packed),) = packing.blocks(x)
         self.assertEqual(packing.sizes, [3, 2, 1])
         self.assertAllEqual(packed[:, 0], slots)
+
+        self.assertAllEqual(packing.scatter(packed), x * MASK[..., None])
 
         # The history of a cell whose state is its last input.
         history = torch.cat([-torch.ones(4, 1), packed, torch.zeros(1, 1)])

@@ -1,29 +1,34 @@
-"""Gives the loop's higher-order gradients to what has only a first order."""
+"""Adds higher-order gradients to kernels that only have a first order.
+
+An ordinary backward pass goes through the kernel. One that will itself be
+differentiated, or is batched, runs the call again on the loop instead.
+"""
 
 from typing import Any
 
 import torch
 
 from keras.src.backend.common.recurrent.problem import Tensor
-from keras.src.backend.common.rnn_call import RNNCall
-from keras.src.backend.common.rnn_call import RNNResult
-from keras.src.backend.torch.recurrent.loop import Loop
+from keras.src.backend.common.recurrent.rnn_call import RNNCall
+from keras.src.backend.common.recurrent.rnn_call import RNNResult
+from keras.src.backend.torch.recurrent import internals
+from keras.src.backend.torch.recurrent.loop import run_loop
 
 
 def attach(calls: list[RNNCall], results: list[RNNResult]) -> list[RNNResult]:
-    """Takes one call, or two directions with outputs in the input's order."""
+    """Wraps the results of one call, or of both directions of a layer."""
     if not any(result[2][0].requires_grad for result in results):
         return results
     count, width = len(calls[0].operands()), 1 + len(results[0][2])
     has_sequences, mask = calls[0].return_sequences, calls[0].mask
-    # Without their operands, so that only autograd keeps those.
+    # Only autograd may hold the operands, so that it can free them.
     bare = [call.with_operands(mask, [None] * count) for call in calls]
 
     def recompute(operands: list[Tensor]) -> list[Tensor]:
         outputs = []
         for i, call in enumerate(bare):
             call = call.with_operands(mask, operands[i * count :][:count])
-            last, sequence, states = Loop().run_whole(call)
+            last, sequence, states = run_loop(call)
             sequence = sequence.flip(1) if i else sequence
             outputs += [sequence if has_sequences else last, *states][:width]
         return outputs
@@ -42,7 +47,7 @@ def attach(calls: list[RNNCall], results: list[RNNResult]) -> list[RNNResult]:
 
 
 class _Either(torch.autograd.Function):
-    """Hands gradients back to the outputs, or around them to the operands."""
+    """An identity whose gradients take either the kernel or the loop."""
 
     @staticmethod
     def forward(ctx: Any, recompute: Any, count: int, *tensors: Tensor) -> Any:
@@ -59,7 +64,8 @@ class _Either(torch.autograd.Function):
         if not given or not (keeps_graph or _is_batched(seeds[given[0]])):
             return None, None, *seeds, *[None] * len(needed)
         with torch.enable_grad():
-            # Aliases, so that operands which depend on each other count once.
+            # One operand may be computed from another. Differentiating with
+            # respect to fresh views keeps that path from counting twice.
             operands = [x if x is None else x[...] for x in ctx.saved_tensors]
             outputs = ctx.recompute(operands)
         gradients = torch.autograd.grad(
@@ -75,8 +81,5 @@ class _Either(torch.autograd.Function):
 
 
 def _is_batched(seed: Tensor) -> bool:
-    """As in `jacobian(vectorize=True)`, or under `vmap`."""
-    return (
-        torch._C._functorch.is_legacy_batchedtensor(seed)
-        or torch._C._are_functorch_transforms_active()
-    )
+    """True in `jacobian(vectorize=True)`, and under `vmap`."""
+    return internals.is_legacy_batched(seed) or internals.is_under_functorch()

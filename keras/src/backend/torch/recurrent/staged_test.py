@@ -8,13 +8,14 @@ from keras.src import backend
 from keras.src import layers
 from keras.src import ops
 from keras.src import testing
+from keras.src import tree
 from keras.src.backend import config
 from keras.src.testing.gpu_test_case import twin_on_loop
 
 if config.backend() == "torch":
     import torch
 
-    from keras.src.backend.torch.recurrent import pieces
+    from keras.src.backend.torch.recurrent import chunks
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(29, 40, 2)).astype("float32")
@@ -57,11 +58,29 @@ class StagedKernelTest(testing.TestCase):
         self.assertBetween(sum(self.slots()), mask.sum(), mask.size / 2)
 
     def test_inference_holds_one_stage_at_a_time(self):
-        self.enterContext(mock.patch.object(pieces, "PIECE_ELEMENTS", 3 * 128))
+        self.enterContext(
+            mock.patch.object(chunks, "slots_per_chunk", lambda _: 96)
+        )
         layer, mask = layers.LSTM(3), ~MASKS["holes"]
-        # Time-major, as another recurrent layer's output is.
+        # Another recurrent layer's output is time-major like this.
         x = ops.array(X).transpose(0, 1).contiguous().transpose(0, 1)
         expected = twin_on_loop(layer, X.shape)(x, mask=mask)
         with torch.no_grad():
             self.assertAllClose(layer(x, mask=mask), expected, atol=1e-5)
         self.assertBetween(max(self.slots()), 1, 128)
+
+    @parameterized.product(name=("LSTM", "GRU"), return_state=(False, True))
+    def test_a_nan_stays_in_its_row(self, name, return_state):
+        layer = getattr(layers, name)(32, return_state=return_state)
+        longest = LENGTHS.argmax()
+
+        def other_rows(value):
+            x = ops.array(X.copy())
+            x[longest, 0] = value
+            y = tree.flatten(layer(x.requires_grad_(), mask=RIGHT))[0]
+            (gradient,) = torch.autograd.grad(y.sum(), x)
+            return [t[np.arange(len(X)) != longest] for t in (y, gradient)]
+
+        for dirty, clean in zip(other_rows(np.nan), other_rows(1.0)):
+            self.assertTrue(torch.equal(dirty, clean))
+        self.assertEqual(self.op.called, name == "LSTM" and not return_state)

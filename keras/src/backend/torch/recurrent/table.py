@@ -1,53 +1,34 @@
-"""The torch backend's implementations, and what it knows of a call."""
+"""Lists the torch backend's implementations, and describes a call."""
 
+import functools
 from typing import Any
 
 import torch
-from torch.nn.modules import module
 
 from keras.src import backend
-from keras.src.backend.common.export_scope import get_export_format
+from keras.src.backend.common.cudnn import Blocker
+from keras.src.backend.common.recurrent.export_scope import get_export_format
 from keras.src.backend.common.recurrent.outcome import RuntimeRecord
 from keras.src.backend.common.recurrent.problem import Context
 from keras.src.backend.common.recurrent.problem import Tensor
 from keras.src.backend.common.recurrent.select import Table
 from keras.src.backend.torch.ops import core
+from keras.src.backend.torch.recurrent import internals
 from keras.src.backend.torch.recurrent.cpu import CpuKernel
 from keras.src.backend.torch.recurrent.cudnn import Cudnn
 from keras.src.backend.torch.recurrent.cudnn import OtherGpuKernel
 from keras.src.backend.torch.recurrent.loop import Loop
-from keras.src.backend.torch.recurrent.packed import PackedCpuKernel
-from keras.src.backend.torch.recurrent.packed import PackedCudnn
-from keras.src.backend.torch.recurrent.packed import PackedOtherGpuKernel
+from keras.src.backend.torch.recurrent.packed import Packed
 from keras.src.backend.torch.recurrent.staged import StagedKernel
 from keras.src.backend.torch.recurrent.tight_loop import TightLoop
 from keras.src.backend.torch.recurrent.tuner import TorchTuner
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
+_FLOP_COUNTER = "torch.utils.flop_counter"
 
-# If traced, the warning would break the graph and its flag recompile it. The
-# record is `self`, because torch 2.11 takes no object as another argument.
+# Tracing the warning would break a compiled graph, and tracing its flag would
+# recompile the graph. Such a function takes no object but `self` in torch 2.11.
 torch.compiler.assume_constant_result(RuntimeRecord.warn_once)
-
-
-def _is_transformed() -> bool:
-    return (
-        torch._C._are_functorch_transforms_active()
-        or torch.autograd.forward_ad._current_level >= 0
-        or core._get_dtensor_promotion_mode() is not None
-    )
-
-
-# If traced, it would be true under any `torch.compile` in torch 2.11.
-@torch.compiler.assume_constant_result
-def _is_exporting() -> bool:
-    return getattr(torch.compiler, "is_exporting", bool)()
-
-
-def _is_counting_flops() -> bool:
-    """torch's counter takes its RNN ops for free."""
-    modes = torch.utils._python_dispatch._get_current_dispatch_mode_stack()
-    return any(type(m).__module__ == "torch.utils.flop_counter" for m in modes)
 
 
 class TorchTable(Table):
@@ -58,9 +39,8 @@ class TorchTable(Table):
         CpuKernel(),
         TightLoop(),
         Loop(),
-        PackedCudnn(),
-        PackedOtherGpuKernel(),
-        PackedCpuKernel(),
+        Packed(Cudnn()),
+        Packed(OtherGpuKernel()),
     )
     tuner = TorchTuner()
 
@@ -69,7 +49,7 @@ class TorchTable(Table):
         has_gpu = rnn._is_cuda_cudnn_available()
         if inputs is None:
             device = "gpu" if has_gpu else core.DEFAULT_DEVICE
-            return Context(device, has_gpu, valid_share=1.0)
+            return Context(device, has_gpu, has_values=True)
         device = "gpu" if rnn._is_on_gpu(inputs) else inputs.device.type
         export = get_export_format()
         if torch.jit.is_tracing():
@@ -78,17 +58,25 @@ class TorchTable(Table):
             if _is_exporting():
                 export = export or "torch"
             return Context(device, has_gpu, True, export=export)
+        if internals.API.blockers:
+            return Context(device, has_gpu, export=export)
 
-        transformed = _is_transformed()
-        has_modes = torch._C._len_torch_dispatch_stack() > 0
+        modes = internals.dispatch_modes()
+        transformed = (
+            internals.is_under_functorch()
+            or internals.is_forward_mode()
+            or any(isinstance(m, core.KerasDTensorPromotionMode) for m in modes)
+        )
         intercepted = (
             type(inputs) not in _PLAIN
             or torch.is_autocast_enabled("cpu")
-            or (has_modes and _is_counting_flops())
+            # torch's FLOP counter would count nothing for an RNN op.
+            or any(type(m).__module__ == _FLOP_COUNTER for m in modes)
         )
-        share = None
-        if device == "cpu" and not (transformed or intercepted or has_modes):
-            share = 1.0 if mask is None else _share(mask)
+        has_values = not (transformed or intercepted or modes) and (
+            mask is None
+            or (type(mask) in _PLAIN and mask.device == inputs.device)
+        )
         return Context(
             device,
             has_gpu,
@@ -96,21 +84,31 @@ class TorchTable(Table):
             export=export,
             intercepted=intercepted,
             may_need_gradients=torch.is_grad_enabled(),
-            valid_share=share,
+            has_values=has_values,
+            compute_capability=_compute_capability(inputs.device),
         )
 
+    def private_api_blockers(self) -> list[Blocker]:
+        return internals.API.blockers
+
     def observer_of(self, cell: Any, is_always_called: bool) -> str | None:
-        if is_always_called and (
-            module._global_forward_hooks
-            or module._global_forward_pre_hooks
-            or module._global_backward_hooks
-            or module._global_backward_pre_hooks
-        ):
-            return "a global module hook watches"
+        if is_always_called:
+            for hooks in internals.GLOBAL_HOOKS:
+                if hooks:
+                    return "a global module hook watches"
         return None
 
 
-def _share(mask: Tensor) -> float | None:
-    if type(mask) not in _PLAIN or not mask.is_cpu:
+# Unless it is marked constant, torch 2.11 makes this true in any compilation.
+@torch.compiler.assume_constant_result
+def _is_exporting() -> bool:
+    # Older releases do not have the function.
+    return getattr(torch.compiler, "is_exporting", lambda: False)()
+
+
+@functools.cache
+def _compute_capability(device: torch.device) -> tuple[int, int] | None:
+    is_nvidia = device.type == "cuda" and torch.cuda.is_available()
+    if not is_nvidia or torch.version.hip:
         return None
-    return int(mask.count_nonzero()) / max(1, mask.numel())
+    return torch.cuda.get_device_capability(device)

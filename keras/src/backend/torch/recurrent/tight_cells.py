@@ -1,8 +1,11 @@
-"""Each cell's steps over packed slots, forward and backward, in place.
+"""Each cell's forward and backward pass over packed steps, in place.
 
-A step's time is mostly the overhead of its ops, so whatever does not depend on
-the step before is done for all slots at once: the inputs' share of the gates,
-the slopes, and the weights' gradients.
+Most of a step's time is the overhead of calling its ops. So whatever does not
+depend on the previous step is computed for all steps at once: the inputs' share
+of the gates, the activations' slopes, and the weights' gradients.
+
+`packing.py` explains slots and histories. In the loops, `h0` and `c0` are the
+states before a step, `h` and `c` those after it, and `dx` the gradient of `x`.
 """
 
 from collections.abc import Iterator
@@ -11,7 +14,7 @@ from typing import Any
 import torch
 
 from keras.src.backend.common.recurrent.problem import Tensor
-from keras.src.backend.common.rnn_call import RNNCall
+from keras.src.backend.common.recurrent.rnn_call import RNNCall
 from keras.src.backend.torch.recurrent.loop import activation_name
 from keras.src.backend.torch.recurrent.packing import Packing
 from keras.src.backend.torch.recurrent.tight_ops import ACTIVATIONS
@@ -25,7 +28,7 @@ class TightCell:
     projected inputs, the recurrent kernel, and its bias if it has one.
     """
 
-    # Columns that the gates need after the projected inputs, in units.
+    # How many more gates the cell stores than the kernel has.
     spare = 0
 
     def __init__(
@@ -46,7 +49,11 @@ class TightCell:
     def steps(
         self, histories: list[Tensor], *slots: Tensor, reverse: bool = False
     ) -> Iterator[Any]:
-        """Each history before and after the step, then its block of `slots`."""
+        """Yields views for each step.
+
+        First come each history's states before and after the step, and then
+        the step's part of each tensor in `slots`.
+        """
         sizes, columns = self.packing.sizes, []
         earlier = [self.packing.batch, *sizes]
         for history in histories:
@@ -61,7 +68,9 @@ class TightCell:
         return history[self.packing.batch : -1]
 
     def weight_gradient(self, product: Product, x: Tensor, d: Tensor) -> Tensor:
-        return product.weight_gradient(x, d, self.packing.slot_rows)
+        rows = None if self.masks is None else self.packing.slot_rows()
+        total = x.new_zeros((x.shape[1], d.shape[1]))
+        return product.add_weight_gradient(total, x, d, rows)
 
 
 class Simple(TightCell):
@@ -117,7 +126,7 @@ class Lstm(TightCell):
 
 
 class Gru(TightCell):
-    """The gates are update, reset, the state's share of new, and new."""
+    """Beside its three gates, it stores the state's share of the third."""
 
     spare = 1
 
@@ -158,7 +167,7 @@ class Gru(TightCell):
 
 class GruResetBefore(TightCell):
     def products(self) -> list[Product]:
-        """For the two gates, and for the new value."""
+        """One product gives the first two gates, and one the third."""
         weights = self.weight.split(2 * self.units, 1)
         masks = [None] * 2 if self.masks is None else self.masks.split(2)
         return [Product(*pair) for pair in zip(weights, masks)]
@@ -191,3 +200,9 @@ class GruResetBefore(TightCell):
             self.weight_gradient(to_new, before * r, dn),
         ]
         return ds, torch.cat(parts, 1), None
+
+
+def class_for(call: RNNCall) -> type[TightCell]:
+    if call.cell_type == "gru":
+        return Gru if call.reset_after else GruResetBefore
+    return Lstm if call.cell_type == "lstm" else Simple

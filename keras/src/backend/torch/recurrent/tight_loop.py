@@ -4,125 +4,120 @@ from typing import Any
 
 import torch
 
-from keras.src.backend.common import cudnn
-from keras.src.backend.common.cudnn import Blocker
-from keras.src.backend.common.recurrent import limits
 from keras.src.backend.common.recurrent.problem import Spec
 from keras.src.backend.common.recurrent.problem import Tensor
-from keras.src.backend.common.rnn_call import RNNCall
-from keras.src.backend.common.rnn_call import RNNResult
+from keras.src.backend.common.recurrent.rnn_call import RNNCall
+from keras.src.backend.common.recurrent.rnn_call import RNNResult
+from keras.src.backend.common.recurrent.select import Implementation
+from keras.src.backend.torch.recurrent import chunks
+from keras.src.backend.torch.recurrent import cpu
+from keras.src.backend.torch.recurrent import internals
 from keras.src.backend.torch.recurrent import second_order
 from keras.src.backend.torch.recurrent import tight_cells
 from keras.src.backend.torch.recurrent.loop import activation_name
+from keras.src.backend.torch.recurrent.loop import may_copy_inputs
 from keras.src.backend.torch.recurrent.packing import Packing
-from keras.src.backend.torch.recurrent.pieces import InPieces
-from keras.src.backend.torch.recurrent.pieces import needs_gradients
-from keras.src.backend.torch.recurrent.pieces import piece_elements
 from keras.src.backend.torch.recurrent.tight_ops import ACTIVATIONS
 from keras.src.backend.torch.recurrent.tight_ops import Product
 
-# With fewer, laying the steps out takes longer than it saves.
+# With fewer steps, packing them takes more time than it saves.
 _MIN_STEPS = 8
-_NOT_PLAIN = cudnn.input_blocker(
-    "device", "The call is not an eager one on plain CPU tensors.", ""
-)
-_NO_SLOPE = Blocker(
-    "config", "activation", f"Only {', '.join(ACTIVATIONS)} are built in.", ""
-)
 
 
-class TightLoop(InPieces):
-    name, description = "tight_loop", "a tight loop that skips padding"
+class TightLoop(Implementation):
+    name, description = "tight_loop", "a CPU loop that skips padding"
 
-    def unsupported(self, spec: Spec) -> list[Blocker]:
-        blockers = cudnn.dtype_blockers(spec.dtype, ("float32", "float64"))
-        blockers += limits.empty_blockers(spec)
-        if spec.context.device != "cpu" or spec.context.valid_share is None:
-            blockers.append(_NOT_PLAIN)
-        for function in (spec.activation, spec.recurrent_activation):
-            if function and activation_name(function) not in ACTIVATIONS:
-                blockers.append(_NO_SLOPE)
-        return blockers
+    def accepts(self, spec: Spec) -> bool:
+        if not (spec.context.has_values and cpu.is_plain_call(spec)):
+            return False
+        return all(
+            function is None or activation_name(function) in ACTIVATIONS
+            for function in (spec.activation, spec.recurrent_activation)
+        )
 
     def is_worthwhile(self, spec: Spec) -> bool:
-        return spec.steps is None or spec.steps >= _MIN_STEPS
+        is_long = spec.steps is None or spec.steps >= _MIN_STEPS
+        return is_long and (spec.masked or may_copy_inputs(spec))
 
-    def piece_steps(self, call: RNNCall) -> int:
-        if call.mask is not None:
-            slots = int(call.mask.count_nonzero())
-            if slots * len(call.recurrent_kernel) <= piece_elements(call):
-                return call.inputs.shape[1]
-        return super().piece_steps(call)
+    def run(self, call: RNNCall) -> RNNResult:
+        return chunks.run(_run_whole, call, _chunk_steps)
 
-    def run_whole(self, call: RNNCall) -> RNNResult:
-        packing = Packing(call)
-        masks = [
-            packing.sort(torch.stack(each), 1) if each else None
-            for each in (call.input_dropout, call.recurrent_dropout)
-        ]
-        states = [packing.sort(state) for state in call.states]
-        operands = (packing.pack(call), *call.operands()[1:4], *states)
-        steps = _Steps(call.settings(), packing, *masks)
-        if needs_gradients(call):
-            histories = _Differentiated.apply(steps, *operands)
-        else:
-            histories = steps.forward(*operands)[1:]
-        result = packing.unpack(call, list(histories))
-        return second_order.attach([call], [result])[0]
+
+def _chunk_steps(call: RNNCall) -> int:
+    # Padding takes no memory here, so only the valid steps have to fit.
+    if call.mask is not None:
+        if call.mask.count_nonzero() <= chunks.slots_per_chunk(call):
+            return call.inputs.shape[1]
+    return chunks.steps_per_chunk(call)
+
+
+def _run_whole(call: RNNCall) -> RNNResult:
+    packing = Packing(call)
+    dropout_masks = [
+        packing.sort(torch.stack(each), 1) if each else None
+        for each in (call.input_dropout, call.recurrent_dropout)
+    ]
+    states = [packing.sort(state) for state in call.states]
+    weights = (call.kernel, call.recurrent_kernel, call.bias)
+    inputs = call.inputs
+    if call.mask is None:
+        inputs = inputs.transpose(0, 1)
+        inputs = (inputs.flip(0) if call.go_backwards else inputs).flatten(0, 1)
+    operands = (inputs, *weights, *states)
+    steps = _Steps(call.settings(), packing, *dropout_masks)
+    if chunks.needs_gradients(call):
+        histories = _Differentiated.apply(steps, *operands)
+    else:
+        histories = steps.forward(*operands)[1:]
+    result = packing.unpack(call, list(histories))
+    return second_order.attach([call], [result])[0]
 
 
 class _Steps:
+    """Holds the parts of a call that have no gradient."""
+
     def __init__(
         self,
         call: RNNCall,
         packing: Packing,
-        of_input: Tensor,
-        of_state: Tensor,
+        input_dropout: Tensor,
+        state_dropout: Tensor,
     ) -> None:
-        self.call, self.packing, self.of_state = call, packing, of_state
-        self.of_input = of_input
+        self.call, self.packing = call, packing
+        self.input_dropout, self.state_dropout = input_dropout, state_dropout
+        if input_dropout is not None:
+            self.input_rows = packing.slot_rows()
 
-    def parts(self, kernel: Tensor, weight: Tensor) -> tuple[Product, Any]:
-        gru = (
-            tight_cells.Gru
-            if self.call.reset_after
-            else tight_cells.GruResetBefore
-        )
-        cells = {
-            "lstm": tight_cells.Lstm,
-            "gru": gru,
-            "simple": tight_cells.Simple,
-        }
-        cell = cells[self.call.cell_type]
-        masks = self.of_input
+    def cell(self, weight: Tensor) -> tight_cells.TightCell:
+        cell = tight_cells.class_for(self.call)
+        return cell(self.call, self.packing, weight, self.state_dropout)
+
+    def projection(self, kernel: Tensor, span: slice) -> Product:
+        """Multiplies the inputs of this range of slots by `kernel`."""
+        masks = self.input_dropout
         if masks is not None:
-            masks = masks.index_select(1, self.packing.slot_rows())
-        return Product(kernel, masks), cell(
-            self.call, self.packing, weight, self.of_state
-        )
+            masks = masks.index_select(1, self.input_rows[span])
+        return Product(kernel, masks)
 
     def forward(self, *operands: Tensor) -> list[Tensor]:
-        """The gates, and the history of each state."""
-        with _untracked():
-            x, kernel, weight, bias, *states = operands
-            (project, cell), width = self.parts(kernel, weight), kernel.shape[1]
+        """Returns the gates, and the history of each state."""
+        inputs, kernel, weight, bias, *states = operands
+        slots, (units, width) = sum(self.packing.sizes), weight.shape
+        with internals.without_autograd():
+            cell = self.cell(weight)
             biases = [bias, None] if bias is None or bias.ndim == 1 else bias
-            gates = x.new_empty((len(x), width + cell.spare * len(weight)))
+            gates = inputs.new_empty((slots, width + cell.spare * units))
             projected = gates[:, :width]
             projected[:] = 0 if bias is None else biases[0]
-            project.add(projected, x)
+            for span, x in self.packing.blocks(inputs):
+                self.projection(kernel, span).add(projected[span], x)
             histories = []
             for state in states:
-                history = x.new_empty((len(state) + len(x) + 1, len(weight)))
+                history = inputs.new_empty((len(state) + slots + 1, units))
                 history[: len(state)], history[-1] = state, 0
                 histories.append(history)
             cell.forward(gates, biases[1], *histories)
         return [gates, *histories]
-
-
-def _untracked() -> Any:
-    """Spares each op autograd's bookkeeping, which is a third of its time."""
-    return torch._C._AutoDispatchBelowADInplaceOrView()
 
 
 class _Differentiated(torch.autograd.Function):
@@ -138,25 +133,29 @@ class _Differentiated(torch.autograd.Function):
     def backward(ctx: Any, *seeds: Tensor) -> Any:
         if all(seed is None for seed in seeds):
             return (None,) * len(ctx.needs_input_grad)
-        x, kernel, weight, gates, *histories = ctx.saved_tensors
+        inputs, kernel, weight, gates, *histories = ctx.saved_tensors
         _, needs_x, needs_kernel, _, needs_bias, *_ = ctx.needs_input_grad
         dx = d_kernel = d_bias = None
-        with _untracked(), torch.autocast("cpu", enabled=False):
-            project, cell = ctx.steps.parts(kernel, weight)
+        with internals.without_autograd(), torch.autocast("cpu", enabled=False):
+            steps, packing = ctx.steps, ctx.steps.packing
+            cell = steps.cell(weight)
             totals = [
                 torch.zeros_like(history) if seed is None else seed.clone()
                 for seed, history in zip(seeds, histories)
             ]
             d, d_weight, d_second = cell.backward(gates, *histories, *totals)
             if needs_x:
-                dx = project.pull(x.new_zeros(x.shape), d)
+                dx = d.new_zeros((len(d), len(kernel)))
+                steps.projection(kernel, slice(None)).pull(dx, d)
+                dx = packing.scatter(dx)
             if needs_kernel:
-                d_kernel = project.weight_gradient(
-                    x, d, lambda: torch.arange(len(x))
-                )
+                d_kernel = torch.zeros_like(kernel)
+                for span, x in packing.blocks(inputs):
+                    product = steps.projection(kernel, span)
+                    product.add_weight_gradient(d_kernel, x, d[span], None)
             if needs_bias:
                 d_bias = d.sum(0)
             if needs_bias and d_second is not None:
                 d_bias = torch.stack([d_bias, d_second])
-            d_states = [total[: cell.packing.batch].clone() for total in totals]
+            d_states = [total[: packing.batch].clone() for total in totals]
         return None, dx, d_kernel, d_weight, d_bias, *d_states

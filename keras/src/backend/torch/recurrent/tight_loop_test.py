@@ -14,6 +14,7 @@ from keras.src.testing.gpu_test_case import twin_on_loop
 if config.backend() == "torch":
     import torch
 
+    from keras.src.backend.torch.recurrent import packing
     from keras.src.backend.torch.recurrent import tight_loop
 
 RNG = np.random.default_rng(0)
@@ -84,6 +85,13 @@ class TightLoopTest(testing.TestCase):
     def test_second_order(self, cell, mask):
         layer = self.make(cell, recurrent_dropout=0.4)
         self.assertMatchesLoop(layer, lambda f: derivatives(f, mask, order=2))
+
+    def test_inputs_are_read_in_blocks(self):
+        limits = {"_BLOCK_ELEMENTS": 0, "_MIN_BLOCK_SLOTS": 4}
+        self.enterContext(mock.patch.multiple(packing, **limits))
+        for arguments in (ARGUMENTS[0], ARGUMENTS[-1]):
+            layer = self.make(CELLS[0], **arguments)
+            self.assertMatchesLoop(layer, lambda f: derivatives(f, MASK))
 
     def test_vectorized_jacobian(self):
         def jacobian(layer):

@@ -1,4 +1,4 @@
-"""The in-place pieces that the tight loop's cells are made of."""
+"""The in-place activations and matrix products of the tight loop."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -7,13 +7,13 @@ import torch
 from torch.nn import functional
 
 from keras.src.backend.common.recurrent.problem import Tensor
-
-_aten = torch.ops.aten
+from keras.src.backend.torch.recurrent import internals
 
 
 class Activation(NamedTuple):
     apply_: Callable[[Tensor], Tensor]
-    # Given `g` and the activation's *output*, writes `g` times its slope.
+    # `pull(g, y, grad_input=out)` writes to `out` the product of `g` and the
+    # activation's slope, which it finds from the activation's output `y`.
     pull: Callable[..., Tensor]
 
 
@@ -22,8 +22,8 @@ def _from_slope(slope: Callable[[Tensor], Tensor]) -> Callable[..., Tensor]:
 
 
 ACTIVATIONS = {
-    "tanh": Activation(torch.tanh_, _aten.tanh_backward.grad_input),
-    "sigmoid": Activation(torch.sigmoid_, _aten.sigmoid_backward.grad_input),
+    "tanh": Activation(torch.tanh_, internals.tanh_backward),
+    "sigmoid": Activation(torch.sigmoid_, internals.sigmoid_backward),
     "relu": Activation(torch.relu_, _from_slope(torch.sign)),
     "linear": Activation(lambda x: x, _from_slope(torch.ones_like)),
     "elu": Activation(
@@ -33,7 +33,7 @@ ACTIVATIONS = {
         lambda x: x.div_(x.abs() + 1), _from_slope(lambda y: (1 - y.abs()) ** 2)
     ),
     "hard_sigmoid": Activation(
-        torch._C._nn.hardsigmoid_,
+        lambda x: x.add_(3).clamp_(0, 6).div_(6),
         _from_slope(lambda y: (y * (1 - y)).sign() / 6),
     ),
 }
@@ -42,7 +42,8 @@ ACTIVATIONS = {
 class Product:
     """`x @ weight`, where each gate may first drop out `x` by its own mask.
 
-    `masks` is `(gates, rows, features)`, and `x` has its leading rows.
+    `masks` has the shape `(gates, rows, features)`. If `x` has fewer rows, it
+    uses the masks of the first ones.
     """
 
     def __init__(self, weight: Tensor, masks: Tensor | None) -> None:
@@ -56,6 +57,7 @@ class Product:
         return x.unflatten(1, (self.gates, -1)).transpose(0, 1)
 
     def add(self, out: Tensor, x: Tensor) -> Tensor:
+        """Adds the product to `out`."""
         if self.masks is None:
             return out.addmm_(x, self.weight)
         self._by_gate(out).baddbmm_(x * self.masks[:, : len(x)], self.weight)
@@ -68,12 +70,17 @@ class Product:
         each = torch.bmm(self._by_gate(d_out), self.transposed)
         return dx.add_(each.mul_(self.masks[:, : len(dx)]).sum(0))
 
-    def weight_gradient(
-        self, x: Tensor, d_out: Tensor, rows: Callable[[], Tensor]
+    def add_weight_gradient(
+        self, total: Tensor, x: Tensor, d_out: Tensor, rows: Tensor | None
     ) -> Tensor:
-        """For all slots at once. `rows()` gives the row of each."""
+        """Adds the weight's gradient, summed over the slots in `x`, to `total`.
+
+        `rows` picks each slot's mask, unless there is one mask for each slot.
+        """
         if self.masks is None:
-            return x.T @ d_out
-        index, pairs = rows(), zip(self.masks, self._by_gate(d_out))
-        parts = [m.index_select(0, index).mul_(x).T @ d for m, d in pairs]
-        return torch.cat(parts, 1)
+            return total.addmm_(x.T, d_out)
+        gates = (self._by_gate(total), self.masks, self._by_gate(d_out))
+        for part, mask, d in zip(*gates):
+            mask = mask if rows is None else mask.index_select(0, rows)
+            part.addmm_((x * mask).T, d)
+        return total

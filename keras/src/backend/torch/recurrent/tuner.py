@@ -1,12 +1,14 @@
+"""Lets autotuning time a call on torch."""
+
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from keras.src.backend.common.recurrent.problem import Tensor
+from keras.src.backend.common.recurrent.rnn_call import RNNCall
 from keras.src.backend.common.recurrent.tuner import Run
 from keras.src.backend.common.recurrent.tuner import Tuner
-from keras.src.backend.common.rnn_call import RNNCall
 
 
 class TorchTuner(Tuner):
@@ -22,8 +24,9 @@ class TorchTuner(Tuner):
         return str(inputs.device)
 
     def isolated(self, function: Callable[[], Any]) -> Any:
-        # A second thread would get a second OpenMP pool, and wrong timings.
-        # The hooks keep these tensors from those of `torch.utils.checkpoint`.
+        # This stays on the caller's thread, because another thread would start
+        # a second OpenMP pool and distort the timings. The hooks hide the timed
+        # calls from an enclosing `torch.utils.checkpoint`.
         hooks = torch.autograd.graph.saved_tensors_hooks(
             torch.detach, lambda x: x
         )

@@ -1,0 +1,1 @@
+"""Connects the recurrent layers to the implementations of each backend."""

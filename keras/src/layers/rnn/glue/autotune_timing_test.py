@@ -1,0 +1,44 @@
+import numpy as np
+
+from keras.src import activations
+from keras.src import ops
+from keras.src import testing
+from keras.src.backend.common.recurrent.rnn_call import RNNCall
+from keras.src.backend.common.recurrent.tuner import Tuner
+from keras.src.layers.rnn.glue import autotune_timing
+
+CELL = (activations.tanh, activations.sigmoid, True)
+SETTINGS = RNNCall("gru", *[None] * 6, *CELL, *[False] * 4, "float32")
+
+
+class EagerTuner(Tuner):
+    def prepare(self, run, call, training):
+        return lambda: [run(call)]
+
+
+def right(call):
+    return ops.matmul(call.inputs, call.kernel)
+
+
+def broken(call):
+    raise RuntimeError("no memory")
+
+
+class MeasureTest(testing.TestCase):
+    def test_only_candidates_that_agree_with_the_loop_can_win(self):
+        call = autotune_timing.synthetic_call(SETTINGS, (32, 64, 3), 5, True)
+        self.assertEqual(tuple(call.bias.shape), (2, 15))
+        mask = self.convert_to_numpy(call.mask)
+        self.assertAllClose(np.mean(mask), 0.25, atol=0.03)
+        self.assertTrue(mask[0].all())
+        candidates = {
+            "wrong": lambda c: -right(c),
+            "broken": broken,
+            "ok": right,
+        }
+        tuning = autotune_timing.measure(
+            EagerTuner(), candidates, right, call, training=False
+        )
+        self.assertEqual((tuning.winner, *tuning.timings_ms), ("ok", "ok"))
+        self.assertIn("no memory", tuning.dropped["broken"])
+        self.assertIn("differ", tuning.dropped["wrong"])

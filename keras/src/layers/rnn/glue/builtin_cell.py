@@ -1,0 +1,58 @@
+"""Knows which cells are Keras's own, so that a kernel may replace them."""
+
+from collections.abc import Callable
+from typing import Any
+
+from keras.src import backend
+from keras.src.backend.common.cudnn import Blocker
+from keras.src.backend.common.recurrent.problem import CellType
+from keras.src.backend.common.recurrent.select import Table
+from keras.src.layers.rnn.stock_behavior import StockBehavior
+
+# A kernel skips these methods of the cell.
+_STEP = (
+    "__call__",
+    "forward",
+    "call",
+    "_compute_carry_and_output",
+    "_compute_carry_and_output_fused",
+)
+
+
+def builtin_cell(cell_type: CellType) -> Callable[[Any], Any]:
+    def mark(cls: Any) -> Any:
+        cls._builtin_type = cell_type
+        cls._stock_behavior = StockBehavior(cls, _STEP)
+        return cls
+
+    return mark
+
+
+def cell_blockers(
+    cell: Any, cell_type: CellType, table: Table, is_always_called: bool = False
+) -> tuple[Blocker, ...]:
+    """Returns a blocker if skipping `cell` could change what happens."""
+    if getattr(cell, "_builtin_type", None) != cell_type:
+        reason: str | None = "defines its own step"
+    else:
+        reason = (
+            cell._stock_behavior.deviation(cell)
+            or _weights_deviation(cell)
+            or table.observer_of(cell, is_always_called)
+        )
+    if reason is None:
+        return ()
+    message = (
+        f"cell={type(cell).__name__}: cuDNN cannot run a cell that {reason}."
+    )
+    return (Blocker("config", "cell", message, "Use the cell as built."),)
+
+
+def _weights_deviation(cell: Any) -> str | None:
+    """A kernel reads the weights once, but a property may vary by step."""
+    for name in ("kernel", "recurrent_kernel"):
+        if hasattr(type(cell), name):
+            return f"computes its `{name}`"
+        if cell.built and not isinstance(getattr(cell, name), backend.Variable):
+            return f"has a replaced `{name}`"
+    return None

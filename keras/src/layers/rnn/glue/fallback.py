@@ -1,0 +1,97 @@
+"""Raises, warns or stays quiet when a call cannot use cuDNN."""
+
+import warnings
+
+from keras.src.backend.common import cudnn
+from keras.src.backend.common import in_symbolic_scope
+from keras.src.backend.common.cudnn import Blocker
+from keras.src.backend.common.recurrent.adapter import get_table
+from keras.src.backend.common.recurrent.cudnn_fallback import cudnn_fallback
+from keras.src.backend.common.recurrent.outcome import Outcome
+from keras.src.backend.common.recurrent.outcome import RuntimeRecord
+from keras.src.backend.common.recurrent.select import Decision
+from keras.src.layers.rnn.glue.protocols import RecurrentLayer
+
+# An unsupported framework version is no layer's fault, so the whole process
+# gets one warning for it.
+_private_api_record = RuntimeRecord()
+
+
+def report_blockers(layer: RecurrentLayer, decision: Decision) -> None:
+    blockers, policy = decision.blockers, cudnn_fallback()
+    if layer.use_cudnn is True:
+        if blockers and not in_symbolic_scope():
+            raise cudnn.required_error(cudnn.label(layer), blockers)
+        return
+    if policy == "allow" or not decision.is_slow:
+        return
+    if decision.spec.needs_cell:
+        _warn_of_private_api()
+    if any([blocker.kind == "environment" for blocker in blockers]):
+        # No change to the layer would bring cuDNN to this machine. The "error"
+        # policy still checks the layer's arguments, as it does everywhere.
+        if policy != "error":
+            return
+        blockers = [blocker for blocker in blockers if blocker.kind == "config"]
+    if not blockers or _is_exempt(decision):
+        return
+    if policy == "error":
+        raise _forbidden(cudnn.label(layer), blockers)
+    subject = f"{cudnn.label(layer)} is not using cuDNN"
+    get_table().warn_once(
+        layer._runtime_record,
+        f"{cudnn.describe(subject, blockers)}\n"
+        f"It runs on {decision.description}. To silence this, call "
+        "keras.config.set_cudnn_fallback('allow') or pass use_cudnn=False.",
+    )
+
+
+def _warn_of_private_api() -> None:
+    table = get_table()
+    if blockers := table.private_api_blockers():
+        subject = "Recurrent layers run on the generic loop, which is slower"
+        table.warn_once(_private_api_record, cudnn.describe(subject, blockers))
+
+
+def _is_exempt(decision: Decision) -> bool:
+    """Shape inference and export run nothing that could be slow."""
+    return in_symbolic_scope() or decision.spec.context.export is not None
+
+
+def _forbidden(label: str, blockers: list[Blocker]) -> Exception:
+    return cudnn.blocked_error(
+        f"{label} cannot use cuDNN",
+        blockers,
+        "The cuDNN fallback policy is 'error'. To accept a slower "
+        "implementation, pass use_cudnn=False or call "
+        "keras.config.set_cudnn_fallback('allow').",
+    )
+
+
+def report_failure(
+    outcome: Outcome, instead: Decision, error: BaseException
+) -> None:
+    """Raises or warns that a kernel failed. `instead` is what runs next."""
+    cause = _cause_of(error)
+    failure = [cudnn.failure_blocker(cause)]
+    if outcome.required and not in_symbolic_scope():
+        raise cudnn.required_error(outcome.label, failure) from cause
+    if cudnn_fallback() == "error" and instead.is_slow:
+        if not _is_exempt(instead):
+            raise _forbidden(outcome.label, failure) from cause
+    warn_of_failure(outcome, cause)
+
+
+def warn_of_failure(outcome: Outcome, error: BaseException) -> None:
+    subject = f"{outcome.label} falls back to a slower implementation"
+    failure = [cudnn.failure_blocker(_cause_of(error))]
+    warnings.warn(cudnn.describe(subject, failure), stacklevel=2)
+
+
+def _cause_of(error: BaseException) -> BaseException:
+    # A plug-in backend wraps its failure in a `NotImplementedError`.
+    cause = (type(error) is NotImplementedError and error.__cause__) or error
+    if isinstance(cause, cudnn.CudnnUnavailableError):
+        # Nothing failed: with `use_cudnn=True`, `run` found one more blocker.
+        raise cause from None
+    return cause

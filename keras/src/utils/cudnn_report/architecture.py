@@ -1,0 +1,70 @@
+"""A model as a plain tree of parts, whether it is live or in a file."""
+
+import dataclasses
+from collections.abc import Iterator
+from collections.abc import Mapping
+from typing import Any
+
+from keras.src.backend.common.cudnn import Blocker
+
+RECURRENT = frozenset(
+    "RNN LSTM GRU SimpleRNN ConvLSTM1D ConvLSTM2D ConvLSTM3D".split()
+)
+
+
+@dataclasses.dataclass(eq=False)
+class Part:
+    """A model, a layer or a cell.
+
+    `kind` names the Keras class that it is or extends, and is `None` for a
+    class written from scratch. A live part has its `layer`, and a part from a
+    file has its `saved` config.
+    """
+
+    path: str
+    type_name: str
+    kind: str | None
+    layer: Any = None
+    saved: Mapping[str, Any] | None = None
+    children: list["Part"] = dataclasses.field(default_factory=list)
+    # Why it may hold recurrent layers that are not among its children.
+    why_unknown: Blocker | None = None
+    # The file that a whole model was read from.
+    file: str | None = None
+
+    @property
+    def is_custom(self) -> bool:
+        """Whether the user wrote its class, even on top of one of Keras's."""
+        if self.saved is not None:
+            return self.kind is None
+        return not type(self.layer).__module__.startswith(
+            ("keras.src.layers.", "keras.src.models.")
+        )
+
+    def option(self, name: str) -> Any:
+        """Returns a constructor argument, or `None`."""
+        if self.saved is not None:
+            return self.saved.get(name)
+        return getattr(self.layer, name, None)
+
+    def cells(self) -> list["Part"]:
+        """Returns the cells that a recurrent layer runs, first to last.
+
+        A saved `LSTM` lists no cell, and holds the cell's arguments itself.
+        """
+        holds_cells = self.kind in ("RNN", "StackedRNNCells")
+        if holds_cells and self.children:
+            return [cell for child in self.children for cell in child.cells()]
+        if self.kind in ("LSTM", "GRU", "SimpleRNN"):
+            cell = self.option("cell")
+            return [c for c in self.children if c.layer is cell] or [self]
+        return [self]
+
+    def walk(self) -> Iterator["Part"]:
+        """Yields this part and those below it, each once."""
+        pending, seen = [self], set()
+        while pending:
+            if (part := pending.pop()) not in seen:
+                seen.add(part)
+                yield part
+                pending += reversed(part.children)

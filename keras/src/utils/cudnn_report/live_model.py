@@ -1,0 +1,60 @@
+"""Turns a model that is in memory into parts."""
+
+from typing import Any
+
+from keras.src.api_export import get_name_from_symbol
+from keras.src.backend.common.cudnn import Blocker
+from keras.src.layers.layer import Layer
+from keras.src.utils.cudnn_report.architecture import Part
+
+_NOT_BUILT = Blocker(
+    "config",
+    "not_built",
+    "It is not built, and its build() may create recurrent layers.",
+    "Call the model once, or build it, first.",
+)
+
+
+def from_layer(root: Layer) -> Part:
+    parts: dict[int, Part] = {}
+
+    # Paths are made here, since `layer.path` is `None` until a layer is built.
+    def visit(layer: Any, path: str) -> Part:
+        if id(layer) not in parts:
+            part = Part(path, type(layer).__name__, _kind(layer), layer)
+            parts[id(layer)] = part
+            if _may_create_layers(part):
+                part.why_unknown = _NOT_BUILT
+            for child in _children(part):
+                name = getattr(child, "name", type(child).__name__)
+                part.children.append(visit(child, f"{path}/{name}"))
+        return parts[id(layer)]
+
+    return visit(root, root.name)
+
+
+def _children(part: Part) -> list[Any]:
+    if part.kind == "StackedRNNCells":
+        # A cell may come twice, and need not be a `Layer`.
+        return list(part.layer.cells)
+    return getattr(part.layer, "_layers", [])
+
+
+def _may_create_layers(part: Part) -> bool:
+    """Whether the user's own `build()` has yet to run."""
+    if part.option("built") is not False or part.kind not in (
+        None,
+        "Sequential",
+    ):
+        return False
+    builder = next(c for c in type(part.layer).__mro__ if "build" in vars(c))
+    return not get_name_from_symbol(builder)
+
+
+def _kind(layer: Any) -> str | None:
+    if not isinstance(layer, Layer):
+        return None
+    if layer._obj_type() == "Functional":
+        return "Functional"
+    name = next(filter(get_name_from_symbol, type(layer).__mro__)).__name__
+    return None if name in ("Layer", "Model", "Wrapper") else name

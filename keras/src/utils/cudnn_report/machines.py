@@ -1,0 +1,87 @@
+"""Judges a live layer by the decision that a real call of it would get."""
+
+from typing import Any
+
+from keras.src import backend
+from keras.src.backend import config
+from keras.src.backend.common import cudnn
+from keras.src.backend.common.cudnn import Blocker
+from keras.src.backend.common.cudnn_kernel import CudnnKernel
+from keras.src.backend.common.dtypes import canonicalize_dtype
+from keras.src.backend.common.recurrent import limits
+from keras.src.backend.common.recurrent.select import Decision
+from keras.src.layers.rnn.glue import dispatch
+from keras.src.layers.rnn.glue import plain_cells
+from keras.src.utils.cudnn_report import verdict
+from keras.src.utils.cudnn_report.architecture import Part
+from keras.src.utils.cudnn_report.nvidia_gpu import Answer
+from keras.src.utils.cudnn_report.nvidia_gpu import NvidiaGpu
+
+
+class OtherMachine(NvidiaGpu):
+    """Also sees what only a live layer shows, such as a replaced method."""
+
+    def layer_blockers(
+        self, part: Part, training: bool
+    ) -> list[Blocker] | None:
+        if part.layer is None:
+            return super().layer_blockers(part, training)
+        if decisions := _decisions(part, training, needs_table=False):
+            found = [b for decision in decisions for b in decision.blockers]
+            return list(filter(verdict.stops_every_backend, found))
+        return None
+
+    def dtype_of(self, cell: Part) -> str:
+        if self.backend == config.backend():
+            return canonicalize_dtype(cell.option("compute_dtype"))
+        return super().dtype_of(cell)
+
+
+class ThisMachine(NvidiaGpu):
+    """The backend that is running, and the devices that it sees."""
+
+    is_assumed = False
+
+    def __init__(self) -> None:
+        super().__init__(config.backend())
+        self.kernel: CudnnKernel = getattr(
+            backend.rnn, "cudnn_kernel", CudnnKernel(backend.rnn)
+        )
+
+    def blockers(self) -> list[Blocker]:
+        return self.kernel.machine_blockers()
+
+    def answer(self, part: Part, training: bool) -> Answer | None:
+        decisions = _decisions(part, training, needs_table=False)
+        if not decisions:
+            return None
+        blockers = [b for decision in decisions for b in decision.blockers]
+        if not _decisions(part, training, needs_table=True):
+            # The cells are fine, but this backend leaves them to the loop.
+            missing = self.blockers() or [cudnn.no_kernel_blocker(self.backend)]
+            return Answer(blockers + missing, verdict.GENERIC_LOOP)
+        # A stack gets the generic loop if any one of its cells does.
+        if any(decision.chosen is None for decision in decisions):
+            return Answer(blockers, verdict.GENERIC_LOOP)
+        return Answer(
+            blockers,
+            " and ".join(dict.fromkeys(d.description for d in decisions)),
+            uses_cudnn=all(decision.uses_cudnn for decision in decisions),
+            is_slow=any(decision.is_slow for decision in decisions),
+        )
+
+    def conditions(self, part: Part) -> list[str]:
+        is_plug_in = type(self.kernel) is not CudnnKernel
+        if is_plug_in or self.backend not in limits.BY_BACKEND:
+            return ["is not empty", *self.kernel.input_conditions]
+        return super().conditions(part)
+
+
+def _decisions(part: Part, training: bool, needs_table: bool) -> list[Decision]:
+    """Returns one for each cell, or none if only the generic loop will do."""
+    layer: Any = part.layer
+    if layer is None:
+        return []
+    if part.kind in ("LSTM", "GRU"):
+        return [dispatch.decide(layer, training=training)]
+    return plain_cells.decide(layer, training, needs_table) or []

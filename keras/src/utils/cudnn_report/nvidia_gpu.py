@@ -1,0 +1,119 @@
+"""Judges a layer for a backend on an NVIDIA GPU, from its arguments alone."""
+
+from typing import NamedTuple
+
+from keras.src.backend.common import cudnn
+from keras.src.backend.common.cudnn import Blocker
+from keras.src.backend.common.recurrent import limits
+from keras.src.backend.common.recurrent.problem import CellType
+from keras.src.backend.common.recurrent.problem import Spec
+from keras.src.utils.cudnn_report.architecture import Part
+
+CELL_TYPES: dict[str | None, CellType] = {
+    "LSTM": "lstm",
+    "LSTMCell": "lstm",
+    "GRU": "gru",
+    "GRUCell": "gru",
+    "SimpleRNN": "simple",
+    "SimpleRNNCell": "simple",
+}
+# What `limits` asks of a call, in words.
+_CONDITIONS = {
+    "jax": ("is on the GPU", "is not under vmap or export"),
+    "tensorflow": ("is on the GPU", "is not compiled by XLA"),
+    "torch": ("is on the GPU", "is not traced, compiled or transformed"),
+}
+
+
+class Answer(NamedTuple):
+    """What a machine does with an ordinary call of one layer."""
+
+    blockers: list[Blocker]
+    runs_on: str
+    uses_cudnn: bool = False
+    is_slow: bool = True
+
+
+class NvidiaGpu:
+    """A machine with `backend` and an NVIDIA GPU, which need not be this."""
+
+    is_assumed = True
+
+    def __init__(self, backend: str) -> None:
+        self.backend = backend
+
+    def blockers(self) -> list[Blocker]:
+        """Returns what keeps every layer off cuDNN on this machine."""
+        return []
+
+    def answer(self, part: Part, training: bool) -> Answer | None:
+        """Returns `None` for a layer that no kernel could take."""
+        blockers = self.layer_blockers(part, training)
+        if blockers is None:
+            return None
+        for cell in part.cells():
+            if cell_type := CELL_TYPES.get(cell.kind):
+                spec = Spec(cell_type, self.dtype_of(cell), 1)
+                blockers += limits.BY_BACKEND[self.backend](spec)
+        if blockers:
+            # Only the backend's own table knows which fallback it would be.
+            return Answer(blockers, "a fallback")
+        return Answer([], "cuDNN", uses_cudnn=True, is_slow=False)
+
+    def layer_blockers(
+        self, part: Part, training: bool
+    ) -> list[Blocker] | None:
+        """Returns the reasons that hold on every backend."""
+        if part.kind in ("LSTM", "GRU") or _has_plain_cells(part):
+            return argument_blockers(part, training)
+        return None
+
+    def dtype_of(self, cell: Part) -> str:
+        """JAX computes in 32 bits, unless a process is set up for 64."""
+        dtype = str(cell.option("compute_dtype"))
+        return "float32" if dtype == "float64" else dtype
+
+    def conditions(self, part: Part) -> list[str]:
+        """Returns what a call must meet, to get what the verdict promises."""
+        conditions = ["is not empty", *_CONDITIONS[self.backend]]
+        dtypes = map(self.dtype_of, part.cells())
+        if self.backend == "torch" and "bfloat16" in dtypes:
+            conditions.append(
+                "has cuDNN 9.13 and compute capability 8 for bfloat16"
+            )
+        return conditions
+
+
+def argument_blockers(part: Part, training: bool) -> list[Blocker]:
+    """Returns the arguments of a layer's built-in cells that cuDNN lacks."""
+    blockers = []
+    for cell in part.cells():
+        if cell_type := CELL_TYPES.get(cell.kind):
+            rate = cell.option("recurrent_dropout")
+            blockers += cudnn.config_blockers(
+                cell.option("activation"),
+                cell.option("recurrent_activation"),
+                bool(part.option("unroll")),
+                cell_type=cell_type,
+                recurrent_dropout=rate if training else 0.0,
+                reset_after=cell.option("reset_after"),
+                dropout=cell.option("dropout") if training else 0.0,
+                implementation=cell.option("implementation") or 2,
+            )
+    return list(dict.fromkeys(blockers))
+
+
+def _has_plain_cells(part: Part) -> bool:
+    """Whether `plain_cells` would hand the cells of this layer to a kernel."""
+    cells = part.cells()
+    for stack in part.children:
+        if stack.kind == "StackedRNNCells":
+            if len(cells) == 1 or cells != stack.children:
+                return False
+    same_dtype = len({p.option("compute_dtype") for p in part.walk()}) == 1
+    rates = ("dropout", "recurrent_dropout")
+    return all(
+        cell.kind in CELL_TYPES
+        and limits.is_plain_cell(same_dtype, *map(cell.option, rates))
+        for cell in cells
+    )

@@ -1,0 +1,95 @@
+"""The report that users hold: it prints itself, and serves as a gate."""
+
+from collections.abc import Callable
+from typing import Any
+
+from keras.src.backend.common import cudnn
+from keras.src.backend.common.cudnn import Blocker
+from keras.src.utils.cudnn_report import html_view
+from keras.src.utils.cudnn_report import outline
+from keras.src.utils.cudnn_report import text_view
+from keras.src.utils.cudnn_report import verdict
+from keras.src.utils.cudnn_report.findings import Findings
+from keras.src.utils.cudnn_report.phrases import printable
+from keras.src.utils.cudnn_report.verdict import LayerReport
+
+
+class CudnnReport(Findings):
+    """The result of `keras.utils.explain_cudnn()`."""
+
+    def raise_if_incompatible(self, strict: bool = False) -> None:
+        """Raises if the arguments of any `LSTM` or `GRU` rule out cuDNN.
+
+        The verdict is the same on every machine. A layer with
+        `use_cudnn=False` has opted out, and passes. It also raises if no
+        recurrent layer was found while some part could not be examined.
+
+        Args:
+            strict: Whether to raise unless every part was examined, and every
+                recurrent layer would reach cuDNN on an NVIDIA GPU with the
+                report's backend, in both training and inference.
+        """
+        name = printable(self.name)
+        if strict:
+            subject = (
+                f"'{name}' may not run wholly on cuDNN with {self.backend}"
+            )
+            advice = "Without strict, only LSTM and GRU arguments are checked."
+            found = [
+                (entry.path, blocker)
+                for entry in self.recurrent_layers
+                for blocker in _strict_blockers(entry)
+            ]
+        else:
+            subject = f"'{name}' has layers that cannot use cuDNN"
+            advice = (
+                "Pass use_cudnn=False to a layer that is meant to do without."
+            )
+            found = [
+                (entry.path, blocker)
+                for entry in self.layers
+                for blocker in entry.blockers
+                if entry.use_cudnn and verdict.stops_every_backend(blocker)
+            ]
+        if strict or not self.recurrent_layers:
+            found += [(entry.path, entry.reason) for entry in self.not_examined]
+        if not self.recurrent_layers:
+            subject = f"'{name}' could not be examined"
+            advice = "Its recurrent layers may be there, so the check fails."
+        if found:
+            blockers = [_at(path, blocker) for path, blocker in found]
+            raise cudnn.blocked_error(subject, blockers, advice)
+
+    def summary(
+        self,
+        line_length: int | None = None,
+        print_fn: Callable[[str], Any] | None = None,
+    ) -> None:
+        """Prints the report, to where `model.summary()` would print."""
+        # This module must stay importable without the rest of Keras.
+        from keras.src.utils import io_utils
+
+        if print_fn or not io_utils.is_interactive_logging_enabled():
+            text = text_view.to_text(outline.of(self), line_length)
+            (print_fn or io_utils.print_msg)(text)
+        else:
+            text_view.show(outline.of(self), line_length)
+
+    def __rich__(self) -> Any:
+        return text_view.render(outline.of(self))
+
+    def __repr__(self) -> str:
+        return text_view.to_text(outline.of(self))
+
+    def _repr_html_(self) -> str:
+        return html_view.to_html(outline.of(self))
+
+
+def _strict_blockers(entry: LayerReport) -> list[Blocker]:
+    opted_out = [verdict.OPTED_OUT] if entry.use_cudnn is False else []
+    return opted_out + list(filter(verdict.stops_any_gpu, entry.blockers))
+
+
+def _at(path: str, blocker: Blocker) -> Blocker:
+    message = printable(f"{path}: {blocker.message}")
+    return blocker._replace(message=message)

@@ -1,0 +1,248 @@
+"""Turns a saved model's config into parts, without deserializing it.
+
+Nothing that the file names is imported or called.
+"""
+
+import os
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from keras.src.backend.common.cudnn import Blocker
+from keras.src.backend.common.recurrent import mask_propagation
+from keras.src.utils.cudnn_report import config_reader
+from keras.src.utils.cudnn_report.architecture import RECURRENT
+from keras.src.utils.cudnn_report.architecture import Part
+from keras.src.utils.cudnn_report.config_reader import UnreadableModelError
+from keras.src.utils.cudnn_report.layer_names import KINDS
+
+MAX_DEPTH = 32
+MAX_LAYERS = 10_000
+MAX_NAME = 500
+
+Config = dict[str, Any]
+
+# What reading a value of the wrong type or range raises.
+_DAMAGE = (AttributeError, LookupError, OverflowError, TypeError, ValueError)
+_PACKAGES = ("keras", "tf_keras", "tensorflow")
+_CUSTOM = Blocker(
+    "config",
+    "not_examined",
+    "It is a custom class, whose code the file does not hold.",
+    "Load the model, and pass it to keras.utils.explain_cudnn().",
+)
+_SIMPLE = {
+    "activation": "tanh",
+    "use_bias": True,
+    "dropout": 0.0,
+    "recurrent_dropout": 0.0,
+}
+_LSTM = _SIMPLE | {"recurrent_activation": "sigmoid", "implementation": 2}
+_GRU = _LSTM | {"reset_after": True}
+# The arguments that decide how each built-in class runs, with their defaults.
+DEFAULTS: dict[str, Config] = {
+    "SimpleRNNCell": _SIMPLE,
+    "SimpleRNN": _SIMPLE,
+    "LSTMCell": _LSTM,
+    "LSTM": _LSTM | {"use_cudnn": "auto"},
+    "GRUCell": _GRU,
+    "GRU": _GRU | {"use_cudnn": "auto"},
+}
+
+
+def from_file(source: str | os.PathLike[str]) -> Part:
+    """Returns the architecture in a file, a folder or `to_json()` output."""
+    is_text = config_reader.is_json_text(source)
+    try:
+        root = _from_config(*config_reader.read_config(source))
+    except UnreadableModelError as error:
+        name = "the JSON text" if is_text else repr(os.fspath(source))
+        message = f"Cannot read {name}: {error}"
+        raise UnreadableModelError(message) from error.__cause__
+    root.file = None if is_text else os.fspath(source)
+    return root
+
+
+def _from_config(entry: Any, version: str) -> Part:
+    if not _is_entry(entry):
+        raise UnreadableModelError(
+            "its JSON has no 'class_name' and 'config', so it is not a Keras "
+            "model. Pass a file from model.save(), or to_json() output."
+        )
+    version = version or str(entry.get("keras_version", ""))
+    if re.match(r"[01]\.", version):
+        raise UnreadableModelError(
+            "it is from Keras 1. Load it with Keras 2 and save it again."
+        )
+    try:
+        return _Reader(_defaults(entry, version)).read(entry, "", 0)
+    except UnreadableModelError:
+        raise
+    except RecursionError as error:
+        raise UnreadableModelError(config_reader.TOO_DEEP) from error
+    except _DAMAGE as error:
+        raise UnreadableModelError(
+            f"its architecture is damaged ({repr(error)[:200]}). Save the "
+            "model again."
+        ) from error
+
+
+def _defaults(root: Config, version: str) -> Config:
+    """Returns the defaults of the Keras that saved a model, where ours differ.
+
+    A config with a "module" is from Keras 2.13 or later, stated or not.
+    """
+    if "module" in root or re.match(r"3\.|2\.([4-9]|\d\d|3.*tf)", version):
+        return {}
+    if version.startswith("2.3"):
+        return {"reset_after": False}
+    return {
+        "reset_after": False,
+        "recurrent_activation": "hard_sigmoid",
+        "implementation": 1,
+    }
+
+
+class _Reader:
+    def __init__(self, defaults: Config) -> None:
+        self.defaults = defaults
+        self.count = 0
+        self.shared: dict[int, Part] = {}
+
+    def read(self, entry: Config, parent: str, depth: int) -> Part:
+        if entry.get("shared_object_id") in self.shared:
+            return self.shared[entry["shared_object_id"]]
+        type_name, config = entry["class_name"], entry["config"]
+        if isinstance(config, list):  # `Sequential`, before Keras 2.2.3.
+            config = {"layers": config}
+        name = config.get("name") or entry.get("name") or type_name.lower()
+        self.count += 1
+        for size, limit, what in (
+            (depth, MAX_DEPTH, "levels of nested layers"),
+            (self.count, MAX_LAYERS, "layers"),
+            (max(len(name), len(type_name)), MAX_NAME, "characters in a name"),
+        ):
+            if size > limit:
+                raise UnreadableModelError(
+                    f"it is over the limit of {limit:,} {what}. Load the "
+                    "model and pass that."
+                )
+        kind = _kind(entry, config)
+        if kind in DEFAULTS:
+            old = {} if type_name.startswith("CuDNN") else self.defaults
+            config = config | _arguments(kind, old | config)
+        if kind in (*DEFAULTS, "RNN", "StackedRNNCells"):
+            config = config | {"compute_dtype": _dtype(config.get("dtype"))}
+        config = config | mask_propagation.recorded_in(entry)
+        part = Part(parent + name, type_name, kind, saved=config)
+        part.why_unknown = None if kind else _CUSTOM
+        part.children = [
+            self.read(child, f"{part.path}/", depth + 1)
+            for child in _children(part.kind, config)
+        ]
+        if "shared_object_id" in entry:
+            self.shared[entry["shared_object_id"]] = part
+        return part
+
+
+def _is_entry(value: Any) -> bool:
+    return (
+        isinstance(value, dict)
+        and isinstance(value.get("class_name"), str)
+        and isinstance(value.get("config"), (dict, list))
+    )
+
+
+def _is_from_keras(entry: Config) -> bool:
+    return str(entry.get("module", "keras")).partition(".")[0] in _PACKAGES
+
+
+def _kind(entry: Config, config: Config) -> str | None:
+    name = entry["class_name"]
+    if "layers" in config and "output_layers" in config:
+        return "Functional"
+    if not _is_from_keras(entry) or name in ("Layer", "Wrapper"):
+        return None
+    if entry.get("module", "").startswith("keras.src.ops"):
+        return f"ops.{name}"
+    if name in ("Model", "Functional"):  # It has no graph.
+        return None
+    return KINDS.get(name)
+
+
+def _children(kind: str | None, config: Config) -> list[Config]:
+    if kind in ("Sequential", "Functional", "Pipeline"):
+        return config["layers"]
+    if kind == "Bidirectional":
+        forward = config["layer"]
+        name = forward["config"].get("name", "layer").removeprefix("forward_")
+
+        def copy(direction: str) -> Config:
+            entry = {k: v for k, v in forward.items() if "shared" not in k}
+            renamed = forward["config"] | {"name": f"{direction}_{name}"}
+            return entry | {"config": renamed}
+
+        backward = config.get("backward_layer") or copy("backward")
+        return [copy("forward"), backward]
+    if kind == "StackedRNNCells":
+        return config["cells"]
+    if kind in ("RNN", "TimeDistributed"):
+        return [config["cell" if kind == "RNN" else "layer"]]
+    return [] if kind else list(_held_layers(config))
+
+
+def _held_layers(value: Any) -> Iterator[Config]:
+    """Finds the recurrent layers and models in a custom layer's config."""
+    holders = {"Sequential", "Functional", "Bidirectional", "TimeDistributed"}
+    if _is_entry(value) and isinstance(value["config"], dict):
+        if _kind(value, value["config"]) in RECURRENT | holders:
+            yield value
+            return
+    if isinstance(value, (dict, list)):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _held_layers(item)
+
+
+def _arguments(kind: str, config: Config) -> Config:
+    """Returns the arguments as a layer made from `config` would hold them."""
+    found: Config = {"units": int(config["units"])}
+    if found["units"] < 1:
+        raise ValueError(f"units={found['units']}")
+    for key, default in DEFAULTS[kind].items():
+        value: Any = config.get(key, default)
+        if key.endswith("activation"):
+            value = _activation_name(value)
+        elif key.endswith("dropout"):
+            value = min(1.0, max(0.0, float(value)))
+        elif key == "implementation":
+            # Before Keras 2.0.9, 0 meant what 1 does. Recurrent dropout makes
+            # a cell use 1 whatever it is given.
+            value = 1 if found["recurrent_dropout"] else max(int(value), 1)
+        elif value not in ("auto", "require_compatible") or key != "use_cudnn":
+            value = bool(value)
+        found[key] = value
+    return found
+
+
+def _activation_name(value: Any) -> str:
+    if not isinstance(value, dict):
+        return "linear" if value is None else str(value)[:MAX_NAME]
+    if value["class_name"] != "function":
+        return str(value["class_name"])[:MAX_NAME]
+    name = str(value["config"])[:MAX_NAME]
+    return name if _is_from_keras(value) else f"custom {name}"
+
+
+def _dtype(policy: Any) -> str:
+    """Returns the dtype that a saved dtype policy computes in."""
+    if isinstance(policy, dict):
+        config = policy["config"]
+        is_map = "default_policy" in config
+        return _dtype(config["default_policy" if is_map else "name"])
+    # A quantized policy computes as the one that it was made from.
+    name = (policy or "float32").rpartition("_from_")[2].removeprefix("mixed_")
+    if not re.fullmatch(
+        r"bfloat16|(float|u?int)(16|32|64)|complex(64|128)", name
+    ):
+        raise ValueError(f"dtype={policy!r}")
+    return name

@@ -1,0 +1,171 @@
+"""The verdict on one recurrent layer, in training and in inference."""
+
+import dataclasses
+from typing import Any
+
+from keras.src.backend.common import fix_costs
+from keras.src.backend.common.cudnn import Blocker
+from keras.src.backend.common.recurrent import limits
+from keras.src.backend.common.recurrent.problem import Spec
+from keras.src.utils.cudnn_report.architecture import Part
+from keras.src.utils.cudnn_report.nvidia_gpu import Answer
+from keras.src.utils.cudnn_report.nvidia_gpu import NvidiaGpu
+from keras.src.utils.cudnn_report.nvidia_gpu import argument_blockers
+
+GENERIC_LOOP = "the generic loop"
+OPTED_OUT = Blocker(
+    "config",
+    "use_cudnn",
+    "use_cudnn=False turns cuDNN off.",
+    "Pass use_cudnn='auto' to allow it.",
+)
+_CURED_BY_A_GPU = {"no_gpu", "no_cuda", "not_nvidia", "amd_gpu"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Verdict:
+    """What an ordinary call gets, in training or in inference.
+
+    `is_slow` is false if the call runs on cuDNN or on another GPU kernel.
+    """
+
+    uses_cudnn: bool
+    would_use_with_gpu: bool
+    blockers: list[Blocker]
+    runs_on: str
+    is_slow: bool
+
+
+@dataclasses.dataclass(frozen=True)
+class LayerReport:
+    """The verdict on one layer.
+
+    `uses_cudnn` and `would_use_with_gpu` are true if they hold in both
+    `training` and `inference`, for the calls that meet `input_conditions`.
+    `costs` has the cost of each blocker's fix, by the blocker's code. If cuDNN
+    has no kernel for this type of layer, `equivalent` is the nearest that has
+    one. `note` explains a layer that does not ask for cuDNN. `tuning` has the
+    `winner`, `timings_ms`, `dropped` and `seconds` of its last autotuned call.
+    """
+
+    path: str
+    layer_type: str
+    use_cudnn: bool | str | None
+    uses_cudnn: bool
+    would_use_with_gpu: bool
+    blockers: list[Blocker]
+    input_conditions: list[str]
+    note: str | None
+    last_runtime: str | None
+    tuning: dict[str, Any] | None
+    training: Verdict
+    inference: Verdict
+    costs: dict[str, fix_costs.Cost]
+    equivalent: str | None
+
+    @property
+    def is_slow(self) -> bool:
+        return self.training.is_slow or self.inference.is_slow
+
+    def to_dict(self) -> dict[str, Any]:
+        return to_data(self)
+
+
+def to_data(value: Any) -> Any:
+    """Returns `value` as the lists and dicts that `json.dumps` accepts."""
+    if isinstance(value, Blocker):
+        return value._asdict()
+    if dataclasses.is_dataclass(value):
+        return {name: to_data(item) for name, item in vars(value).items()}
+    return list(map(to_data, value)) if isinstance(value, list) else value
+
+
+def stops_any_gpu(blocker: Blocker) -> bool:
+    return blocker.kind != "input" and blocker.code not in _CURED_BY_A_GPU
+
+
+def stops_every_backend(blocker: Blocker) -> bool:
+    is_backends_own = blocker.code in ("dtype", "no_kernel")
+    return blocker.kind == "config" and not is_backends_own
+
+
+def explain_layer(part: Part, machine: NvidiaGpu) -> LayerReport:
+    use_cudnn = part.option("use_cudnn")
+    if hasattr(part.layer, "use_cudnn") and not use_cudnn:
+        use_cudnn = False
+    training, inference = (
+        _verdict(part, machine, is_training, use_cudnn is not False)
+        for is_training in (True, False)
+    )
+    blockers = list(dict.fromkeys(training.blockers + inference.blockers))
+    may_use = training.would_use_with_gpu or inference.would_use_with_gpu
+    has_no_kernel = any(b.code in ("layer_type", "no_kernel") for b in blockers)
+    has_equivalent = has_no_kernel and machine.backend in limits.BY_BACKEND
+    record = getattr(part.layer, "_runtime_record", None)
+    return LayerReport(
+        path=part.path,
+        layer_type=part.type_name,
+        use_cudnn=use_cudnn,
+        uses_cudnn=training.uses_cudnn and inference.uses_cudnn,
+        would_use_with_gpu=(
+            training.would_use_with_gpu and inference.would_use_with_gpu
+        ),
+        blockers=blockers,
+        input_conditions=machine.conditions(part) if may_use else [],
+        note=_note(part, use_cudnn),
+        last_runtime=record and record.runtime,
+        tuning=record and record.tuning and dataclasses.asdict(record.tuning),
+        training=training,
+        inference=inference,
+        costs={b.code: fix_costs.cost_of(b) for b in blockers},
+        equivalent=_equivalent(part, machine) if has_equivalent else None,
+    )
+
+
+def _verdict(
+    part: Part, machine: NvidiaGpu, training: bool, is_allowed: bool
+) -> Verdict:
+    answer = machine.answer(part, training)
+    if answer is None:
+        names = dict.fromkeys(cell.type_name for cell in part.cells())
+        of = f" of {', '.join(names)}" if part.kind == "RNN" else ""
+        message = f"cuDNN cannot run this {part.type_name}{of}."
+        fix = f"The nearest that it runs is {_equivalent(part, machine)}."
+        own = Blocker("config", "layer_type", message, fix)
+        answer = Answer([own, *argument_blockers(part, training)], GENERIC_LOOP)
+    blockers = list(dict.fromkeys(answer.blockers))
+    if not is_allowed:
+        return Verdict(False, False, blockers, GENERIC_LOOP, is_slow=True)
+    # Another GPU kernel may have been preferred to cuDNN.
+    is_open = answer.is_slow and not any(map(stops_any_gpu, blockers))
+    return Verdict(
+        uses_cudnn=answer.uses_cudnn,
+        would_use_with_gpu=answer.uses_cudnn or is_open,
+        blockers=blockers,
+        runs_on=answer.runs_on,
+        is_slow=answer.is_slow,
+    )
+
+
+def _note(part: Part, use_cudnn: object) -> str | None:
+    if use_cudnn is False:
+        return f"{OPTED_OUT.message} {OPTED_OUT.fix}"
+    if part.saved is not None and part.type_name == f"CuDNN{part.kind}":
+        return (
+            f"Keras 3 has no {part.type_name}. Build the model with "
+            f"{part.kind}({part.option('units')}), and call load_weights()."
+        )
+    return None
+
+
+def _equivalent(part: Part, machine: NvidiaGpu) -> str:
+    if (kind := str(part.kind)).startswith("ConvLSTM"):
+        return f"LSTM, after TimeDistributed(Conv{kind[-2:]}) and pooling"
+    refuses = limits.BY_BACKEND.get(machine.backend)
+    has_gru = not (refuses and refuses(Spec("gru", "float32", 1)))
+    names = []
+    for cell in part.cells():
+        name = "GRU" if cell.kind in ("GRU", "GRUCell") and has_gru else "LSTM"
+        units = cell.option("units")
+        names.append(f"{name}({units})" if type(units) is int else name)
+    return " then ".join(names)
