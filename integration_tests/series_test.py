@@ -22,7 +22,7 @@ NAMES = [patch.stem for patch in PROJECT.patches]
 TESTS_FAILED, NOTHING_COLLECTED = "1\n", "5\n"
 TESTS = "*_test.py"
 # In `prefixes`, a test whose file is unchanged runs once in this many patches.
-TURNS = 16
+TURNS = 24
 WITHOUT_TESTS = f":(exclude){TESTS}"
 TOPIC = re.compile(r"^\| ([\w ]+) \| (\d+)(?:–(\d+))? \| ([\w, ]+) \|", re.M)
 # The cover letter's table: each topic's patches, and the topics that it needs.
