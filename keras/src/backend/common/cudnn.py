@@ -110,7 +110,7 @@ def required_error(name: str, blockers: Sequence[Blocker]) -> Exception:
     blockers = list(dict.fromkeys(blockers))
     subject = f"{name} has use_cudnn=True, but cuDNN cannot be used"
     lines = [describe(subject, blockers)]
-    # A fix that names a value for `use_cudnn` knows best which one is safe.
+    # Do not contradict a fix that already recommends a value for `use_cudnn`.
     if not any(["use_cudnn=" in blocker.fix for blocker in blockers]):
         lines.append(FALL_BACK)
     return CudnnUnavailableError("\n".join(lines), blockers)

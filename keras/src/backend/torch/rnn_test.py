@@ -131,5 +131,5 @@ class CudnnTest(testing.TestCase):
         self.pretend()
         kernel = mock.Mock(side_effect=RuntimeError("bad driver"))
         self.patch(torch._VF, name.lower(), kernel)
-        self.assertRaisesRegex(RuntimeError, "bad driver", make(True), X)
+        self.assertRaisesRegex(NotImplementedError, "bad driver", make(True), X)
         self.assertEqual(make("auto")(X).shape, (2, 4 if wrap else 2))

@@ -27,7 +27,7 @@ class Passes:
     # such tensor is never empty, which shows that `forward` has run.
     saved_dtypes: tuple[str, ...] = ()
 
-    def identity(self) -> Hashable:
+    def identity(self) -> Any:
         """Is equal for two objects that would trace the same ops."""
         return (type(self), *vars(self).values())
 

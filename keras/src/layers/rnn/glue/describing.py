@@ -155,6 +155,10 @@ def make_call(
 ) -> RNNCall:
     """Casts the operands and applies input dropout, which does add ops."""
     layer, cell, dtype = stage.layer, stage.cell, spec.dtype
+    if spec.context.has_values and not cell._called:
+        # The generic loop would mark the cell now. If a later trace did it
+        # instead, NNX would see a changed layer and trace it again.
+        cell._called = True
     inputs = backend.ops.cast(inputs, dtype)
     if layer.stateful and config.backend() == "torch":
         if spec.context.may_need_gradients:

@@ -20,6 +20,7 @@ class Cell(Protocol):
     kernel: Tensor
     recurrent_kernel: Tensor
     bias: Tensor | None
+    _called: bool
 
     def get_dropout_mask(self, step_input: Tensor) -> Any: ...
 
