@@ -86,8 +86,9 @@ def _forecaster(size: Size) -> Iterator[np.ndarray]:
 
 
 def _tagger(size: Size) -> Iterator[np.ndarray]:
-    mask = make_mask("right", size(512), size(60))
-    words = np.random.default_rng(0).integers(1, _WORDS, mask.shape) * mask
+    shape = (size(512), size(60))
+    words = np.random.default_rng(0).integers(1, _WORDS, shape)
+    words = words * make_mask("right", *shape)
     model = keras.Sequential(
         [
             keras.Input(words.shape[1:], dtype="int32"),
