@@ -227,11 +227,26 @@ def test_the_resident_peak_counts_what_a_call_frees_again():
     np.testing.assert_allclose(np.divide(peaks, 2**20), [64, 16], atol=4)
 
 
+@pytest.mark.exhaustive
+def test_a_quick_run_of_the_whole_jobs(tmp_path):
+    python(
+        *"-m benchmarks --quick --backends torch --sections jobs".split(),
+        *("--output", tmp_path),
+        cwd=ROOT,
+        env={"PYTHONPATH": os.getenv("PYTHONPATH", "")},
+    )
+    results = json.loads((tmp_path / "results.json").read_text())
+    rows = results["sections"]["jobs"]
+    assert {row["labels"]["job"] for row in rows} == set(JOBS)
+    for target, result in zip(TARGETS, results["targets"]):
+        if target.section == "jobs":
+            assert result["status"] in ("met", "missed"), target.title
+
+
 def test_a_quick_run(tmp_path):
     output = python(
         *"-m benchmarks --quick --backends torch".split(),
-        *"--sections jobs speed gpu memory sweep footprint".split(),
-        *"padding deciding".split(),
+        *"--sections speed gpu memory sweep footprint padding deciding".split(),
         "--output",
         tmp_path,
         cwd=ROOT,
@@ -245,11 +260,10 @@ def test_a_quick_run(tmp_path):
         assert {"build/stock", "build/dense"} <= row["ratios"].keys()
         assert row["details"]["runtime"].keys() == {"build"}
         assert "build" in row["details"]["error"]
-    assert {row["labels"]["job"] for row in sections["jobs"]} == set(JOBS)
     for row in sections["gpu"]:
         assert len(row["ratios"]) == 2 and "build" in row["details"]["error"]
     assert "worst first" in output
-    measured = {"jobs", "sweep", "footprint", "padding", "deciding"}
+    measured = {"sweep", "footprint", "padding", "deciding"}
     for target, result in zip(TARGETS, json.loads(text)["targets"]):
         elsewhere = any(n in target.title for n in ("JAX", "TensorFlow"))
         if target.section in measured and not elsewhere:
