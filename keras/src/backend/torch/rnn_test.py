@@ -104,6 +104,8 @@ class CudnnTest(testing.TestCase):
             cls(2, use_cudnn=True)(X)
 
     def test_tracing(self):
+        if not hasattr(torch.jit, "trace"):
+            self.skipTest("This torch has no torch.jit.trace")
         layer = layers.LSTM(2, use_cudnn=True)
         layer.build(X.shape)
         self.pretend()

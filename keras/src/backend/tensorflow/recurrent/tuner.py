@@ -33,13 +33,18 @@ class TensorFlowTuner(Tuner):
         self, run: Run, call: RNNCall, training: bool
     ) -> Callable[[], Any]:
         def graph(mask: Tensor, operands: Tensors) -> Tensors:
-            with tf.GradientTape(watch_accessed_variables=False) as tape:
-                tape.watch(operands if training else [])
+            def forward() -> list[Tensor]:
                 last, outputs, states = run(call.with_operands(mask, operands))
-            results = [outputs if call.return_sequences else last, *states]
-            if training:
-                gradients = tape.gradient(results, operands, results)
-                results += map(tf.convert_to_tensor, gradients)
+                return [outputs if call.return_sequences else last, *states]
+
+            # Under any tape, a loop would spend time on saving its steps.
+            if not training:
+                return forward()
+            with tf.GradientTape(watch_accessed_variables=False) as tape:
+                tape.watch(operands)
+                results = forward()
+            gradients = tape.gradient(results, operands, results)
+            results += map(tf.convert_to_tensor, gradients)
             return results
 
         arguments = (call.mask, call.operands())
