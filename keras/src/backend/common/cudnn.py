@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from keras.src.backend.common import convertible
 
-Kind = Literal["config", "environment", "input"]
 Code = Literal[
     # An argument of the layer.
     "activation",
@@ -69,7 +68,7 @@ COSTS = {
 class Blocker(NamedTuple):
     """One reason why cuDNN cannot run."""
 
-    kind: str  # "config", "environment" or "input"
+    kind: Literal["config", "environment", "input"]
     code: str
     message: str
     fix: str
@@ -203,7 +202,7 @@ def foreign_gpu_blocker(framework: str, is_rocm: bool) -> Blocker:
     return Blocker("environment", code, message, "Use an NVIDIA GPU.")
 
 
-def no_kernel_blocker(backend: str, kind: str = "environment") -> Blocker:
+def no_kernel_blocker(backend: str, kind: Any = "environment") -> Blocker:
     message = f"The {backend} backend has no cuDNN kernel for this layer."
     fix = "Use the tensorflow or torch backend on an NVIDIA GPU."
     return Blocker(kind, "no_kernel", message, fix)

@@ -2,9 +2,9 @@
 
 The rows' valid steps are laid end to end, and cut into a few lanes of equal
 length. Each turn of the loop takes one step from each lane. A row that is cut
-in two starts at the head of the second lane and ends at the tail of the first.
-These cannot overlap, since no row is longer than a lane. Only the number of
-turns depends on the mask: all shapes are static.
+in two runs its early steps at the start of the next lane, and its later steps
+at the end of its own. No row is longer than a lane, so the early steps always
+come first. All shapes are static: the mask sets only the number of turns.
 """
 
 import functools
@@ -70,7 +70,7 @@ def _make_plan(mask: Tensor, go_backwards: bool, idle_step: Any = 0) -> _Plan:
     seen, lengths = counts - before, counts[:, -1:] - before
     longest, few = jnp.maximum(lengths.max(), 1), jnp.int32(_few_lanes(mask))
     turns = jnp.maximum(longest, lax.div(total + few - 1, few))
-    # With little padding, the wider products of a lane for each row are faster.
+    # With little padding, each row gets a lane: larger products are faster.
     is_padded = turns <= 2 * longest
     lanes = jnp.where(is_padded, few, len(mask))
     turns = jnp.where(is_padded, turns, longest)
@@ -102,7 +102,7 @@ def _take_turns(
 
     def take_turn(lanes: int, index: Tensor, carry: Any) -> Any:
         turn = index if order > 0 else plan.turns - 1 - index
-        # XLA makes a slow gather of indices that it must check for a sign.
+        # Unsigned indices spare XLA a slow check for negative ones.
         slot = (turn * lanes).astype("uint32")
         steps = lax.dynamic_slice_in_dim(plan.steps, slot, lanes)
         rows = lax.div(steps, jnp.uint32(plan.slots.shape[1]))
@@ -118,7 +118,7 @@ def _take_turns(
 
 @jax.custom_jvp
 def _recall(saved: Tensor, computed: Tensor) -> Tensor:
-    """Has the gradient of `computed`, without the need to compute it."""
+    """Returns `saved`, but is differentiated as if it were `computed`."""
     return saved
 
 

@@ -76,7 +76,7 @@ class Passes:
 
 
 def trace(function: Function, *arguments: Any, **options: Any) -> Any:
-    """Calling a new `tf.function` itself would count as excessive retracing."""
+    """Traces without calling, which avoids TensorFlow's retracing warning."""
     return tf.function(
         lambda *arguments: function(*arguments), autograph=False, **options
     ).get_concrete_function(*arguments)
@@ -111,7 +111,7 @@ def pullback(function: Function, inputs: Tensors, seeds: Tensors) -> Tensors:
             outputs = list(function(inputs))
         found = tape.gradient(outputs, inputs, seeds)
     else:
-        # A tape would record nothing while forward mode derives a graph.
+        # This uses no tape, since tapes are paused while forward mode traces.
         outputs = list(function(inputs))
         found = tf.gradients(
             outputs,
@@ -128,7 +128,7 @@ def _with_gradient(
 ) -> Tensors:
     @tf.custom_gradient
     def run(*inputs: Tensor) -> Any:
-        # A tape that saw a function's call would differentiate that instead.
+        # If a tape recorded these ops, it would bypass the custom gradient.
         with internals.stop_recording():
             outputs = [tf.stop_gradient(x) for x in function(inputs)]
 

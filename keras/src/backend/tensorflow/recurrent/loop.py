@@ -49,7 +49,8 @@ def run_loop_with_inputs(call: RNNCall) -> tuple[Tensor, Tensor, list[Tensor]]:
         return t + 1, xs, ys, [tf.ensure_shape(s, (None, units)) for s in kept]
 
     xs = tf.TensorArray(inputs.dtype, steps, clear_after_read=False)
-    start = (0, xs.unstack(inputs), tf.TensorArray(inputs.dtype, steps), call.states)
+    ys = tf.TensorArray(inputs.dtype, steps)
+    start = (0, xs.unstack(inputs), ys, call.states)
     _, xs, ys, states = tf.while_loop(
         lambda t, *_: t < steps, step, start, maximum_iterations=steps
     )

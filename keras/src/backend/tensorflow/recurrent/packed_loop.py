@@ -190,7 +190,7 @@ class _PackedPasses(LoopPasses):
     def backward(
         self, mask: Tensor, operands: Tensors, seeds: Tensors, outputs: Tensors
     ) -> Tensors:
-        """Loops for the states' gradients, then gets the weights' at once."""
+        """Finds the states' gradients step by step, and the weights' after."""
         if not self.saved_dtypes:
             outputs = _PackedPasses(self.settings, True).forward(mask, operands)
         call = self.settings.with_operands(mask, operands)

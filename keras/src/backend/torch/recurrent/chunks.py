@@ -63,7 +63,9 @@ def run(
         last, outputs, states = run_whole(call)
     else:
         last, outputs, states = _run_chunks(run_whole, call, size)
-    if not call.return_sequences and (call.reads_states or last.requires_grad):
+    # A trace must hold the same ops with and without gradients.
+    is_shared = is_tracing or call.reads_states or last.requires_grad
+    if is_shared and not call.return_sequences:
         # Changing the output in place must not change the state, which the
         # caller or the backward pass may still read.
         last = last.clone()

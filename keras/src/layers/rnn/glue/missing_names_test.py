@@ -27,15 +27,15 @@ pytestmark = pytest.mark.skipif(
 
 INTERNALS = f"keras.src.backend.{config.backend()}.recurrent.internals"
 X = np.random.default_rng(0).normal(size=(2, 2, 3)).astype("float32")
-# The framework is imported first, since it uses some of the names itself.
+# The framework uses some of the names itself, so a first import loads it.
 IMPORT_WITHOUT = """
 import pkgutil
 import sys
 
-sys.modules["keras"] = None  # TensorFlow would import it.
-import {}
-del sys.modules["keras"]
+import keras
 
+for name in [name for name in sys.modules if name.split(".")[0] == "keras"]:
+    del sys.modules[name]
 parents = {{path: pkgutil.resolve_name(path.rpartition(".")[0]) for path in {}}}
 for path, parent in parents.items():
     vars(parent).pop("__getattr__", None)
@@ -98,9 +98,7 @@ class ChangedNameTest(testing.TestCase):
     def test_keras_imports_without_any_of_them(self):
         internals = importlib.reload(importlib.import_module(INTERNALS))
         paths = internals.api.paths
-        first = {"jax": "jax.experimental.sparse"}.get(config.backend())
-        script = IMPORT_WITHOUT.format(first or "tensorflow", paths)
-        printed = run_python(script)
+        printed = run_python(IMPORT_WITHOUT.format(paths))
         for path in paths:
             self.assertIn(path, printed)
 
