@@ -72,7 +72,10 @@ class Passes:
             )
 
         forward, saved = partial(self.forward, key), len(self.saved_dtypes)
-        return _with_gradient(forward, gradient, operands, saved)
+        results = _with_gradient(forward, gradient, operands, saved)
+        # An explainer that replaces each op's gradient cannot see into ours,
+        # and would give zeros. It has no rule for this op, and so it raises.
+        return [tf.ensure_shape(result, result.shape) for result in results]
 
 
 def trace(function: Function, *arguments: Any, **options: Any) -> Any:

@@ -28,8 +28,9 @@ class LoopPasses(Passes):
         self.settings = settings
 
     def loop(self, mask: Tensor, operands: Tensors) -> Tensors:
-        _, y, states = run_loop(self.settings.with_operands(mask, operands))
-        return [y, *states]
+        last, y, states = run_loop(self.settings.with_operands(mask, operands))
+        # Where `y` holds only the last step, tf2onnx fills it with all steps.
+        return [y if self.settings.return_sequences else last[:, None], *states]
 
 
 class GraphLoop(Implementation):

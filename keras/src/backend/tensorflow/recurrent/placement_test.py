@@ -71,6 +71,19 @@ class PretendedGPUTest(testing.TestCase):
             gradient(graph(pair()[0]), tf.constant(X))
         self.assertEqual((log.forward, log.backward), (0, 0))
 
+    def test_an_explainer_that_rewrites_gradients_raises(self):
+        """As SHAP's `DeepExplainer` does, this knows only some simple ops."""
+        from tensorflow.python.eager import execute
+
+        def record(name, *arguments):
+            is_known = name in ("Identity", "Pow", "Squeeze", "Sum")
+            real(name if is_known else f"explained_{name}", *arguments)
+
+        layer, real = pair()[0], execute.record_gradient
+        with mock.patch.object(execute, "record_gradient", record):
+            with self.assertRaisesRegex(LookupError, "explained_EnsureShape"):
+                graph(lambda x: gradient(layer, x))(tf.constant(X))
+
     def test_signature_with_unknown_sizes(self):
         layer, twin = pair()
         signature = [tf.TensorSpec([None] * 3), tf.TensorSpec([None] * 2)]

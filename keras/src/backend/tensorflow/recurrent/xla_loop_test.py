@@ -87,3 +87,14 @@ class XlaLoopTest(testing.TestCase):
         expected = exported_ops()
         with autotune.forced("xla_loop"):
             self.assertEqual(exported_ops(), expected)
+
+    def test_tf2onnx_gets_the_last_step(self):
+        onnxruntime = pytest.importorskip("onnxruntime")
+        tf2onnx = pytest.importorskip("tf2onnx")
+        layer, twin = pair()
+        with autotune.forced("xla_loop"):
+            signature = [tf.TensorSpec(X.shape, name="x")]
+            function = graph(lambda x: layer(x))
+            proto = tf2onnx.convert.from_function(function, signature)[0]
+        session = onnxruntime.InferenceSession(proto.SerializeToString())
+        self.assertAllClose(session.run(None, {"x": X})[0], twin(X), atol=1e-5)
