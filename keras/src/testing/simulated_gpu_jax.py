@@ -42,8 +42,8 @@ def pretend(stack: contextlib.ExitStack, rocm: bool = False) -> None:
     platform = "rocm" if rocm else "cuda"
     stack.enter_context(patch(devices, "kernel_platform", lambda: platform))
     # Only the query of the buffers' sizes needs the hardware.
-    has_plug_in = gpu_rnn._cuda_rnn is not None
     name = "compute_rnn_workspace_reserve_space_sizes"
+    has_plug_in = hasattr(gpu_rnn, name)
     stack.enter_context(patch(gpu_rnn, name, _sizes, create=not has_plug_in))
     if not has_plug_in and internals.has_old_lowering():
         _wrap_lowerings(stack, "cuda", _with_old_plug_in)

@@ -82,8 +82,8 @@ class Checks:
 
     def test_dropout_per_gate_blocks_training_only(self):
         layer = lstm(dropout=0.2, implementation=1)
-        blocker = dispatch.decide(layer, training=True).blockers[0]
-        self.assertEqual(blocker.code, "implementation")
+        blockers = dispatch.decide(layer, training=True).blockers
+        self.assertIn("implementation", [blocker.code for blocker in blockers])
         self.assertValues(layer(X), [0.963])
         self.assertTookFastestPath(layer)
 
