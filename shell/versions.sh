@@ -27,7 +27,9 @@ check() (
     local tests=("keras/src/backend/$backend" "$layers/same_answer_test.py")
     case $1 in
         # Before 0.5 the kernel cannot be simulated.
-        jax==0.4.*) words="not (shard or Simulated or Limits or BackwardOrder)" ;;
+        jax==0.4.*)
+            words="not (shard or Simulated or Limits or Backward or is_timed)"
+            ;;
         # These tests call jax.shard_map.
         jax==0.5.*) words="not shard" ;;
         jax==*) tests+=("$layers/multi_device_test.py") ;;
