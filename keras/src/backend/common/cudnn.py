@@ -1,6 +1,7 @@
 """Reasons why cuDNN cannot run an LSTM or GRU, shared by all backends."""
 
 import functools
+from collections.abc import Callable
 from collections.abc import Sequence
 from typing import Any
 from typing import Literal
@@ -8,6 +9,8 @@ from typing import NamedTuple
 
 from keras.src.backend.common import convertible
 
+Activation = Callable[..., Any] | str | None
+Kind = Literal["config", "environment", "input"]
 Code = Literal[
     # An argument of the layer.
     "activation",
@@ -118,6 +121,17 @@ def required_error(name: str, blockers: Sequence[Blocker]) -> Exception:
 def require(name: str, blockers: Sequence[Blocker]) -> None:
     if blockers:
         raise required_error(name, blockers)
+
+
+def require_success(name: str, error: BaseException) -> None:
+    """Lets a plug-in backend report that its required kernel has failed."""
+    # The `keras-cudnn` command imports this module without the rest of Keras.
+    from keras.src.backend.common import in_symbolic_scope
+
+    # A backend may raise a bare `NotImplementedError` while handling the cause.
+    cause = error if str(error) else error.__context__ or error
+    if not in_symbolic_scope():
+        raise required_error(name, [failure_blocker(cause)]) from cause
 
 
 def blocked_error(

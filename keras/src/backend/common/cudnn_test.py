@@ -77,6 +77,12 @@ class ErrorTest(testing.TestCase):
         )
         self.assertIn("use_cudnn='auto'", lines[-1])
 
+    def test_a_required_kernels_failure_is_the_cause(self):
+        failure = RuntimeError("bad driver")
+        with self.assertRaisesRegex(NotImplementedError, "bad driver") as e:
+            cudnn.require_success("Layer 'a'", failure)
+        self.assertIs(e.exception.__cause__, failure)
+
     def test_reasons_are_grouped_by_kind(self):
         pattern = (
             "configuration:\n.*First.*\nEnvironment:\n.*Second.*\n.*input:"
