@@ -40,6 +40,29 @@ LAYER_KEYS = """
     input_conditions note last_runtime tuning training inference costs
     equivalent
 """.split()
+# The public names that each module under `keras.src` had when it was released.
+MODULES = {
+    "backend.common.cudnn": """
+        Activation Kind Code HEADINGS Blocker CudnnUnavailableError describe
+        required_error blocked_error require label no_gpu_blocker
+        no_cuda_blocker no_kernel_blocker mask_blocker device_blocker
+        tracing_blocker require_success failure_blocker environment_blocker
+        input_blocker foreign_gpu_blocker dtype_blockers export_blocker
+        config_blockers is_config_cudnn_compatible
+        Blocker.kind Blocker.code Blocker.message Blocker.fix
+    """,
+    "backend.common.cudnn_kernel": """
+        CudnnKernel CudnnKernel.input_conditions CudnnKernel.machine_blockers
+        CudnnKernel.layer_blockers CudnnKernel.input_blockers
+        CudnnKernel.is_exporting CudnnKernel.warn_once CudnnKernel.runs_despite
+        CudnnKernel.run CudnnKernel.run_loop
+    """,
+    "testing.gpu_test_case": """
+        GPU_BACKENDS simulated_gpu pretended_gpu real_gpu to_numpy twin_on_loop
+        GPUTestCase GPUTestCase.simulated GPUTestCase.skip_without_kernel
+        GPUTestCase.assertAllSame GPUTestCase.assertKernelMatchesLoop
+    """,
+}
 has_kernels = pytest.mark.skipif(
     keras.backend.backend() == "numpy", reason="NumPy has only the loop."
 )
@@ -49,6 +72,18 @@ has_kernels = pytest.mark.skipif(
 @pytest.mark.parametrize("name", NAMES)
 def test_public_name(package, name):
     assert callable(pkgutil.resolve_name(f"{package}.{name}"))
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        f"{module}:{name}"
+        for module, names in MODULES.items()
+        for name in names.split()
+    ],
+)
+def test_name_in_a_released_module(name):
+    assert pkgutil.resolve_name(f"keras.src.{name}") is not None
 
 
 def test_the_two_functions():

@@ -124,14 +124,18 @@ def require(name: str, blockers: Sequence[Blocker]) -> None:
 
 
 def require_success(name: str, error: BaseException) -> None:
-    """Lets a plug-in backend report that its required kernel has failed."""
+    """Raises the reason why a backend has refused a call that needs cuDNN."""
     # The `keras-cudnn` command imports this module without the rest of Keras.
     from keras.src.backend.common import in_symbolic_scope
 
-    # A backend may raise a bare `NotImplementedError` while handling the cause.
-    cause = error if str(error) else error.__context__ or error
-    if not in_symbolic_scope():
-        raise required_error(name, [failure_blocker(cause)]) from cause
+    if in_symbolic_scope():
+        return
+    cause = error.__cause__ or error
+    if not str(cause):
+        # A plug-in backend may raise a bare error while handling the cause.
+        cause = error.__context__ or error
+    why = failure_blocker(cause) if str(cause) else no_kernel_blocker("active")
+    raise required_error(name, [why]) from cause
 
 
 def blocked_error(
@@ -163,10 +167,10 @@ def config_blockers(
     unroll: bool,
     use_bias: bool = True,
     *,
-    cell_type: str | None = None,
+    cell_type: str | None = None,  # Such as "lstm" or "gru".
     recurrent_dropout: float = 0.0,
-    reset_after: bool | None = None,
-    dtype: str = "float32",
+    reset_after: bool | None = None,  # Only a GRU has it.
+    dtype: str = "float32",  # The layer's compute dtype.
     dropout: float = 0.0,
     implementation: int = 2,
     native: Sequence[Any] = (None, None),  # The framework's tanh and sigmoid.
@@ -192,7 +196,9 @@ def config_blockers(
         if rate:
             limit += " (`recurrent_dropout` set this; a layer built without it"
             limit += " has 2 by default)"
-        found.append(_argument("implementation", 1, limit, 2))
+        # Changing the attribute would leave the cell with a mask for each gate.
+        fix = "Use implementation=2 when you create the layer."
+        found.append(_argument("implementation", 1, limit, 2)._replace(fix=fix))
     if unroll:
         found.append(_argument("unroll", unroll, "runs its own loop", False))
     # `use_bias=False` blocks nothing, because the kernel is given zeros.
@@ -213,7 +219,8 @@ def foreign_gpu_blocker(framework: str, is_rocm: bool) -> Blocker:
     gpu = "an AMD GPU (ROCm)" if is_rocm else "a GPU without CUDA"
     code = "amd_gpu" if is_rocm else "not_nvidia"
     message = f"{framework} runs on {gpu}, and cuDNN is NVIDIA's."
-    return Blocker("environment", code, message, "Use an NVIDIA GPU.")
+    fix = "Use an NVIDIA GPU. Only use_cudnn='auto' accepts other GPU kernels."
+    return Blocker("environment", code, message, fix)
 
 
 def no_kernel_blocker(backend: str, kind: Any = "environment") -> Blocker:
@@ -223,12 +230,10 @@ def no_kernel_blocker(backend: str, kind: Any = "environment") -> Blocker:
 
 
 def dtype_blockers(dtype: Any, supported: Sequence[str]) -> list[Blocker]:
-    if dtype in supported:
-        # Most calls end here, and should not pay for writing the message.
+    if dtype in (None, *supported):
         return []
     message = f"The kernel takes {', '.join(supported)}, not {dtype}."
-    blocker = Blocker("environment", "dtype", message, "Use dtype='float32'.")
-    return [] if dtype in (None, *supported) else [blocker]
+    return [Blocker("environment", "dtype", message, "Use dtype='float32'.")]
 
 
 def mask_blockers(mask: Any) -> list[Blocker]:

@@ -96,6 +96,12 @@ class ErrorTest(testing.TestCase):
         expected = "First. Fix a. Cost: the model needs retraining."
         self.assertEqual(activation, expected)
 
+    def test_another_vendors_kernel_is_not_called_slower(self):
+        blockers = [cudnn.foreign_gpu_blocker("JAX", is_rocm=True)]
+        message = str(cudnn.required_error("Layer 'x'", blockers))
+        self.assertIn("use_cudnn='auto' accepts other GPU kernels", message)
+        self.assertNotIn("slower", message)
+
     def test_pickle(self):
         copy = pickle.loads(pickle.dumps(self.error()))
         self.assertIsInstance(copy, NotImplementedError)

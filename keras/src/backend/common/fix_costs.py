@@ -2,18 +2,11 @@
 
 from typing import Literal
 
-from keras.src.backend.common.cudnn import COSTS
 from keras.src.backend.common.cudnn import Blocker
 from keras.src.backend.common.cudnn import advice as advice
 
 Cost = Literal["nothing", "numerics", "retraining", "weights"]
 
-WORDS: dict[Cost, str] = {
-    "nothing": f"Cost: {COSTS['unroll']}.",
-    "numerics": f"Cost: {COSTS['dtype']}.",
-    "retraining": f"Cost: {COSTS['activation']}.",
-    "weights": f"Cost: {COSTS['reset_after']}.",
-}
 _COST_BY_CODE: dict[str, Cost] = {
     "activation": "retraining",
     "cell": "retraining",

@@ -52,7 +52,7 @@ class CudnnTest(testing.TestCase):
         (blocker,) = backend.rnn.cudnn_environment_blockers()
         self.assertEqual(blocker.code, code)
 
-    def test_a_gru_gets_no_advice_that_would_not_help(self):
+    def test_a_gru_is_not_told_to_install_cuda(self):
         self.pretend(gpu=False)
         layer, mask = layers.GRU(2, use_cudnn=True), np.ones((2, 3), bool)
         self.assertBlockedBy(layer, ["no_kernel"], mask=mask)

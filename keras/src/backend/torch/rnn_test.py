@@ -34,7 +34,9 @@ class CudnnTest(testing.TestCase):
         self.patch(torch.cuda, "is_available", lambda: gpu)
         self.patch(torch.cuda, "get_device_capability", lambda *_: (8, 0))
         self.patch(torch.backends.cudnn, "is_available", lambda: True)
-        self.patch(torch.backends.mps, "is_available", lambda: mps)
+        if mps:
+            core = mock.Mock(DEFAULT_DEVICE="mps")
+            self.patch(backend.rnn, "core", core)
         self.patch(torch.version, "hip", hip)
         if gpu and on_gpu:
             self.patch(torch.Tensor, "device", PretendedCuda("cpu"))
@@ -61,6 +63,13 @@ class CudnnTest(testing.TestCase):
         self.addCleanup(setattr, torch.backends.cudnn, "enabled", True)
         torch.backends.cudnn.enabled = False
         self.assertBlockedBy(layers.GRU(2, use_cudnn=True), ["disabled"])
+
+    def test_disabled_hides_no_other_reason(self):
+        self.pretend(gpu=False)
+        self.addCleanup(setattr, torch.backends.cudnn, "enabled", True)
+        torch.backends.cudnn.enabled = False
+        layer = layers.GRU(2, use_cudnn=True)
+        self.assertBlockedBy(layer, ["no_gpu", "disabled"])
 
     def test_build_without_cudnn(self):
         self.pretend()
@@ -133,5 +142,5 @@ class CudnnTest(testing.TestCase):
         self.pretend()
         kernel = mock.Mock(side_effect=RuntimeError("bad driver"))
         self.patch(torch._VF, name.lower(), kernel)
-        self.assertRaisesRegex(NotImplementedError, "bad driver", make(True), X)
+        self.assertRaisesRegex(RuntimeError, "bad driver", make(True), X)
         self.assertEqual(make("auto")(X).shape, (2, 4 if wrap else 2))

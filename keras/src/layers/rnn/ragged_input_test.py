@@ -30,3 +30,11 @@ class RaggedInputTest(testing.TestCase):
         Padding.call.__module__ = "user_code"
         y = Padding(2)(tf.ragged.constant(ROWS, ragged_rank=1))
         self.assertEqual(y.shape, (2, 2))
+
+    def test_bidirectional_subclass_that_pads(self):
+        class Padding(layers.Bidirectional):
+            def call(self, sequences):
+                return super().call(sequences.to_tensor())
+
+        y = Padding(layers.LSTM(2))(tf.ragged.constant(ROWS, ragged_rank=1))
+        self.assertEqual(y.shape, (2, 4))

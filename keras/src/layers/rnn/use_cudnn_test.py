@@ -1,3 +1,4 @@
+import types
 from unittest import mock
 
 import numpy as np
@@ -88,6 +89,23 @@ class UseCudnnTest(testing.TestCase):
         for layer in (both.forward_layer, both.backward_layer):
             expected.update(self.error_of(layer, X, mask=mask).blockers)
         self.assertCountEqual(error.blockers, expected)
+
+    @parameterized.parameters(False, True)
+    def test_backend_from_outside_keras(self, has_the_two_functions):
+        plugin = types.SimpleNamespace(
+            rnn=backend.rnn.rnn,
+            lstm=mock.Mock(side_effect=NotImplementedError),
+            cudnn_ok=lambda *_, **__: False,
+        )
+        if has_the_two_functions:
+            plugin.is_cudnn_available = lambda: False
+            plugin.is_config_cudnn_compatible = lambda activation, **_: (
+                activation.__name__ == "tanh"
+            )
+        plain = layers.LSTM(2, use_cudnn=True)
+        with mock.patch.object(backend, "rnn", plugin):
+            self.assertIn("no cuDNN kernel", str(self.error_of(plain, X)))
+            self.assertBlamesEncoder(blocked_lstm(), X)
 
     def test_error_survives_predict(self):
         model = models.Sequential([layers.Input((3, 4)), blocked_lstm()])

@@ -26,9 +26,11 @@ def convert(
     converted = list(values)
     index = {id(variable): i for i, variable in enumerate(variables)}
     for cell in layer._flatten_layers():
-        if not isinstance(cell, (LSTMCell, GRUCell)) or not cell.built:
+        if not isinstance(cell, (LSTMCell, GRUCell)):
             continue
-        own = (cell.kernel, cell.recurrent_kernel, cell.bias)
+        # A subclass may make other weights instead.
+        names = ("kernel", "recurrent_kernel", "bias")
+        own: list[Any] = [getattr(cell, name, None) for name in names]
         if any(id(variable) not in index for variable in own):
             continue
         places = [index[id(variable)] for variable in own]

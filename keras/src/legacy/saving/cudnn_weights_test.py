@@ -88,6 +88,19 @@ class CudnnWeightsTest(testing.TestCase):
         with self.assertWarnsRegex(UserWarning, "Skipping loading"):
             self.load(layer, saved_weights(gates), skip_mismatch=True)
 
+    def test_a_cell_with_other_weights_loads_as_before(self):
+        class Adding(layers.GRUCell):
+            def build(self, input_shape):
+                self.scale = self.add_weight((FEATURES,))
+
+            def call(self, inputs, states, training=False):
+                total = states[0] + self.scale * inputs
+                return total, [total]
+
+        layer = layers.RNN(Adding(FEATURES))
+        model = self.load(layer, [np.full(FEATURES, 2.0)])
+        self.assertAllClose(model(X), 2 * X.sum(axis=1), atol=1e-5)
+
     def test_other_sizes_are_a_plain_mismatch(self):
         with self.assertRaisesRegex(ValueError, "Shape mismatch"):
             self.load(layers.LSTM(2 * UNITS), saved_weights(4))

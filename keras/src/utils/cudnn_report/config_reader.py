@@ -87,9 +87,8 @@ def _read_zip(path: pathlib.Path) -> bytes:
         with zipfile.ZipFile(path) as archive:
             names = archive.namelist()
             if "config.json" in names:
-                _check_size(archive.getinfo("config.json").file_size)
                 with archive.open("config.json") as member:
-                    return member.read(MAX_BYTES)
+                    return member.read(MAX_BYTES + 1)
     except _zip_errors() as error:
         message = f"it is a truncated or damaged zip archive ({error})."
         raise UnreadableModelError(f"{message} {_COPY_AGAIN}") from error
@@ -127,16 +126,12 @@ def _read_hdf5(stream: BinaryIO) -> tuple[Any, str]:
     return _parse(text), str(version)
 
 
-def _check_size(size: int) -> None:
-    if size > MAX_BYTES:
+def _parse(text: str | bytes) -> Any:
+    if len(text) > MAX_BYTES:
         raise UnreadableModelError(
             f"its architecture is over the limit of {MAX_BYTES // 2**20} MiB, "
             "or it is not a model. Load the model and pass that."
         )
-
-
-def _parse(text: str | bytes) -> Any:
-    _check_size(len(text))
     if not text.strip():
         raise UnreadableModelError(f"it is empty. {_COPY_AGAIN}")
     try:

@@ -86,4 +86,5 @@ class ConfigReaderTest(testing.TestCase):
         self.path.write_bytes(large)
         self.assertRefused("32 MiB")
         self.write_zip(content=large)
+        self.assertRefused("^its architecture is over the limit")
         self.assertRefused("32 MiB")

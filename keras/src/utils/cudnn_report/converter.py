@@ -141,11 +141,8 @@ def _remaining(findings: Findings, retrain: bool) -> list[Remaining]:
                 " Make this edit by hand, in the class that creates the layer."
             )
         elif blocker.code in convertible.NEED_RETRAINING:
-            way = (
-                ""
-                if retrain or is_off
-                else " retrain=True (--retrain) does it."
-            )
+            if not (retrain or is_off):
+                way = " retrain=True (--retrain) does it."
         return Remaining(path, blocker._replace(fix=blocker.fix + way))
 
     return [

@@ -40,7 +40,8 @@ class Findings:
         "cell_layers",
         "other_layers",
         "not_examined",
-        *("lost_masks", "masks_not_followed"),
+        "lost_masks",
+        "masks_not_followed",
     )
 
     def __init__(self, root: Part, machine: NvidiaGpu) -> None:

@@ -99,16 +99,21 @@ def _check_same_settings(old: Any, new: Any) -> None:
 
 
 def _plain_attributes(layer: Any) -> dict[str, Any]:
-    return {
-        name: getattr(value, "__name__", value)
-        for name, value in vars(layer).items()
-        if isinstance(value, _PLAIN) or inspect.isfunction(value)
-        if not name.startswith("_")
-    }
+    arguments = inspect.signature(type(layer).__init__).parameters
+    found = {}
+    for name, value in vars(layer).items():
+        if isinstance(value, _PLAIN) or inspect.isfunction(value):
+            found[name] = [getattr(value, "__name__", value)]
+        elif name in arguments:
+            # An argument also counts if it is `None`, or holds plain values.
+            items = tree.flatten(value)
+            if all(x is None or isinstance(x, _PLAIN) for x in items):
+                found[name] = items
+    return {k: v for k, v in found.items() if not k.startswith("_")}
 
 
 def fill_own_state(old: Any, new: Any) -> None:
-    """Goes the way of saving, which also carries a lookup's vocabulary."""
+    """Copies by saving and loading, which carries a vocabulary too."""
     store: dict[str, Any] = {}
     old.save_own_variables(store)
     # JAX frees a buffer when it trains on it, so the two must not share one.
@@ -150,6 +155,13 @@ def to_numpy(value: Any) -> Any:
 
 
 def _own_weights(layer: Any) -> list[Any]:
+    """Lists the weights in an order that a layer and its copy share."""
+
+    def by_name(weight: Any) -> tuple[str, int]:
+        # An unnamed weight is numbered, and "variable_9" must precede "_10".
+        stem, _, number = weight.name.rpartition("_")
+        return (stem, int(number)) if number.isdecimal() else (weight.name, 0)
+
     weights = layer._trainable_variables + layer._non_trainable_variables
     # Freezing a layer can move its weights from one list to the other.
-    return sorted(weights, key=lambda weight: weight.name)
+    return sorted(weights, key=by_name)

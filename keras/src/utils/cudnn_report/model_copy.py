@@ -30,7 +30,8 @@ class ModelCopier:
         self.root, self.uncopied = root, uncopied
         self.parts = {id(part.layer): part for part in root.walk()}
         self.copies: dict[Part, Any] = {}
-        # These were copied as a whole, without a look at what they hold.
+        self.op_copies: dict[int, Any] = {}
+        # These were made from their own config, with the layers they hold.
         self.wholes: list[Part] = []
         self.notes: list[str] = []
 
@@ -49,7 +50,7 @@ class ModelCopier:
                 self.uncopied[part] = _first_sentence(error)
         self.notes += [
             f"{part.path} is used both inside and outside a custom layer. The "
-            "new model has a copy in each place, and training will part them."
+            "new model has a separate copy in each place, with its own weights."
             for part, copies in copies_of.items()
             if len(copies) > 1 and part.layer.weights
         ]
@@ -91,8 +92,9 @@ class ModelCopier:
     def copy_of(self, operation: Any) -> Any:
         if part := self.parts.get(id(operation)):
             return self.copy(part)
-        # An op such as `x * 2` has no state.
-        return type(operation).from_config(operation.get_config())
+        # An op such as `x * 2` has no state. Its name must stay unique, so one
+        # that is called twice gets one copy.
+        return self.op_copies.setdefault(id(operation), _fresh(operation))
 
     def _sequential(self, part: Part) -> Any:
         old = part.layer

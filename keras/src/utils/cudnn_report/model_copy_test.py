@@ -147,6 +147,35 @@ class ModelCopyTest(testing.TestCase):
         self.assertEqual(part.path, "m/own")
         self.assertIn("does not restore `scale`", reason)
 
+    def test_a_dropped_argument_that_is_no_single_value_is_noticed(self):
+        class DefaultsToNone(Forgetful):
+            def __init__(self, scale=None, **kwargs):
+                super().__init__(scale, **kwargs)
+
+        for layer in (DefaultsToNone(2.0), Forgetful((2.0, 3.0))):
+            (copier := copier_of(layer)).run()
+            (reason,) = copier.uncopied.values()
+            self.assertIn("does not restore `scale`", reason)
+
+    def test_numbered_weights_keep_their_flags(self):
+        numbers = iter(range(9, 13))
+
+        class Numbered(L.Layer):
+            def build(self, shape):
+                for trainable in (True, False):
+                    name = f"variable_{next(numbers)}"
+                    self.add_weight((), trainable=trainable, name=name)
+
+            def call(self, x):
+                return x
+
+        new = self.assertCopies(chain(Numbered()))
+        self.assertEqual([w.trainable for w in new.weights], [True, False])
+
+    def test_an_op_that_is_called_twice(self):
+        x, tanh = L.Input((3, 2)), ops.numpy.Tanh()
+        self.assertCopies(models.Model(x, tanh(tanh(x))))
+
     def test_arguments_of_a_subclassed_model(self):
         model = Tutorial(units=3)
         model(X)

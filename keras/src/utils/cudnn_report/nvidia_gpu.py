@@ -35,7 +35,7 @@ class Answer(NamedTuple):
 
 
 class NvidiaGpu:
-    """A machine with `backend` and an NVIDIA GPU, which need not be this."""
+    """An assumed machine, with `backend` and an NVIDIA GPU."""
 
     is_assumed = True
 
@@ -69,7 +69,7 @@ class NvidiaGpu:
         return None
 
     def dtype_of(self, cell: Part) -> str:
-        """JAX computes in 32 bits, unless a process is set up for 64."""
+        """Counts `float64` as `float32`, as JAX does by default."""
         dtype = str(cell.option("compute_dtype"))
         return "float32" if dtype == "float64" else dtype
 

@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any
 from typing import NamedTuple
 
+from keras.src.backend.common import cudnn
 from keras.src.backend.common import fix_costs
 from keras.src.utils.cudnn_report import conversion_advice
 from keras.src.utils.cudnn_report import lost_masks_text
@@ -110,7 +111,7 @@ def _reasons(report: Findings, entry: LayerReport) -> list[str]:
         text = fix_costs.advice(blocker) if entry.is_slow else blocker.message
         lines.append(when + text)
     if entry.is_slow and entry.equivalent and "layer_type" not in entry.costs:
-        cost = fix_costs.WORDS["weights"]
+        cost = f"Cost: {cudnn.COSTS['layer_type']}."
         lines.append(f"On this backend, cuDNN runs {entry.equivalent}. {cost}")
     return lines + (_tuning(entry.tuning) if entry.tuning else [])
 
@@ -126,7 +127,7 @@ def _tuning(tuning: dict[str, Any]) -> list[str]:
 
 
 def _next_step(report: Findings) -> str:
-    """Returns the one thing to do first. A model comes before its machine."""
+    """Returns the first thing to do. Model fixes precede machine fixes."""
     slow = [
         entry
         for entry in report.recurrent_layers

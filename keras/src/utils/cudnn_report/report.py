@@ -42,9 +42,7 @@ class CudnnReport(Findings):
             ]
         else:
             subject = f"'{name}' has layers that cannot use cuDNN"
-            advice = (
-                "Pass use_cudnn=False to a layer that is meant to do without."
-            )
+            advice = "To exempt a layer from this check, pass use_cudnn=False."
             found = [
                 (entry.path, blocker)
                 for entry in self.layers
@@ -55,7 +53,7 @@ class CudnnReport(Findings):
             found += [(entry.path, entry.reason) for entry in self.not_examined]
         if not self.recurrent_layers:
             subject = f"'{name}' could not be examined"
-            advice = "Its recurrent layers may be there, so the check fails."
+            advice = "It may hold recurrent layers, so the check fails."
         if found:
             blockers = [_at(path, blocker) for path, blocker in found]
             raise cudnn.blocked_error(subject, blockers, advice)

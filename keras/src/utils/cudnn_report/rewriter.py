@@ -121,7 +121,7 @@ class Rewriter(ModelCopier):
             )
         ):
             return False
-        # Anything else that holds it may call it in ways that leave no trace.
+        # Only in these two kinds of model does `calls` show every call.
         holders = {holder.kind for holder in self.holders[part]}
         if not holders or holders - {"Sequential", "Functional"}:
             return False
@@ -153,7 +153,7 @@ class Rewriter(ModelCopier):
                 own |= {"return_sequences": True, "activity_regularizer": None}
             layer = cls(**_arguments(cell, edits) | own)
             if index < len(cells) - 1:
-                # A caller may still pass a mask, and every cell had it before.
+                # A mask that a caller passes must still reach every cell.
                 mask_propagation.remember(layer)
             chain.add(layer)
         return chain

@@ -32,7 +32,7 @@ def read(source: str | os.PathLike[str], machine: NvidiaGpu) -> Part:
 
 
 def _twin(part: Part, make: Callable[..., Layer]) -> Layer | None:
-    """Returns `None` for what rests on a cell that Keras does not have."""
+    """Returns `None` for a custom cell, and for a layer that holds one."""
     kind = str(part.kind)
     if kind not in (*CELL_TYPES, "RNN", "StackedRNNCells"):
         return None

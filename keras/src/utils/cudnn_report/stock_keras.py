@@ -10,7 +10,7 @@ from keras.src.utils.cudnn_report.nvidia_gpu import CELL_TYPES
 
 
 def misses(root: Part) -> list[str]:
-    """Leaves out the arguments that rule cuDNN out in this Keras too."""
+    """Lists the reasons, except the arguments that `remaining` has."""
     prefix = f"{root.path}/"
     pairs = [
         (part.path.removeprefix(prefix), reason)
@@ -43,11 +43,11 @@ def differences(root: Part) -> list[str]:
 def _reasons(part: Part) -> Iterator[str]:
     if part.kind in ("LSTM", "GRU"):
         if part.option("use_bias") is False:
-            yield "use_bias=False rules it out there."
+            yield "use_bias=False rules out cuDNN there."
         if part.kind == "GRU":
             yield "JAX has no cuDNN GRU, patched or not."
         elif part.option("compute_dtype") in ("float16", "bfloat16"):
             yield "JAX's cuDNN LSTM takes only float32, patched or not."
     elif part.kind in ("RNN", "SimpleRNN"):
         if all(cell.kind in CELL_TYPES for cell in part.cells()):
-            yield "Only LSTM and GRU layers reach it there."
+            yield "Only LSTM and GRU layers use cuDNN there."

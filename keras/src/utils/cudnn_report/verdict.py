@@ -136,7 +136,7 @@ def _verdict(
     blockers = list(dict.fromkeys(answer.blockers))
     if not is_allowed:
         return Verdict(False, False, blockers, GENERIC_LOOP, is_slow=True)
-    # Another GPU kernel may have been preferred to cuDNN.
+    # A layer that already gets another GPU kernel would keep that one.
     is_open = answer.is_slow and not any(map(stops_any_gpu, blockers))
     return Verdict(
         uses_cudnn=answer.uses_cudnn,

@@ -4,11 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from keras.src import backend
-from keras.src.backend import config
-from keras.src.backend.common import cudnn
 from keras.src.backend.common.cudnn import Blocker
 from keras.src.backend.common.cudnn_kernel import CudnnKernel
-from keras.src.backend.common.cudnn_kernel import environment_blockers
 from keras.src.backend.common.recurrent import limits
 from keras.src.backend.common.recurrent.outcome import Runtime
 from keras.src.backend.common.recurrent.outcome import RuntimeRecord
@@ -36,19 +33,6 @@ def get_table(inputs: Tensor = None, mask: Tensor = None) -> Table:
             return table
     kernel = kernel or CudnnKernel(backend.rnn)
     return _Adapter(kernel, table, inputs, standardize_mask(mask))
-
-
-def blockers_of_plugin(rnn: Any, arguments: dict[str, Any]) -> list[Blocker]:
-    """Asks a backend that has the two functions, but may give no reasons."""
-    # Its signature may predate this argument.
-    arguments = {k: v for k, v in arguments.items() if k != "dtype"}
-    blockers = []
-    if not rnn.is_config_cudnn_compatible(**arguments):
-        unexplained = cudnn.no_kernel_blocker(config.backend(), "config")
-        blockers += cudnn.config_blockers(**arguments) or [unexplained]
-    if not rnn.is_cudnn_available():
-        blockers += environment_blockers(rnn)
-    return blockers
 
 
 class _Adapter(Table):

@@ -4,8 +4,18 @@ from collections.abc import Callable
 from typing import Any
 
 from keras.src.backend.common.recurrent.problem import GATES
+from keras.src.backend.common.recurrent.problem import Spec
 from keras.src.backend.common.recurrent.problem import Tensor
 from keras.src.backend.common.recurrent.rnn_call import RNNCall
+
+
+def has_keras_activations(call: Spec | RNNCall) -> bool:
+    """False for a user's function, which may have weights or side effects."""
+    return all(
+        getattr(f, "__module__", "") == "keras.src.activations.activations"
+        for f in (call.activation, call.recurrent_activation)
+        if f is not None
+    )
 
 
 class CellMath:

@@ -157,7 +157,14 @@ def _make_call(
 
 def _choose(call: RNNCall) -> Implementation:
     rnn, activations = backend.rnn, (call.activation, call.recurrent_activation)
-    is_ok = call.reset_after and rnn.cudnn_ok(*activations, call.unroll, True)
+    vetoes: tuple[cudnn.Blocker, ...] = ()
+    # Only the kind of a veto is read. "config" rules out every GPU's kernel,
+    # and "environment" only NVIDIA's.
+    arguments = (*activations, call.unroll, True)
+    if not (call.reset_after and rnn.is_config_cudnn_compatible(*arguments)):
+        vetoes = (cudnn.no_kernel_blocker("current", "config"),)
+    elif not rnn.cudnn_ok(*arguments):
+        vetoes = (cudnn.no_kernel_blocker("current", "environment"),)
     batch, steps, features = map(static_size, call.inputs.shape)
     spec = Spec(
         call.cell_type,
@@ -172,7 +179,7 @@ def _choose(call: RNNCall) -> Implementation:
         return_sequences=call.return_sequences,
         masked=call.mask is not None,
         context=rnn.table.describe(call.inputs, call.mask),
-        vetoes=() if is_ok else (cudnn.no_kernel_blocker("current"),),
+        vetoes=vetoes,
     )
     if (chosen := select(spec, rnn.table.implementations).chosen) is None:
         raise NotImplementedError

@@ -1,3 +1,5 @@
+import contextlib
+
 import numpy as np
 import pytest
 from absl.testing import parameterized
@@ -7,6 +9,7 @@ from keras.src import layers
 from keras.src import ops
 from keras.src.backend import config
 from keras.src.testing.gpu_test_case import GPUTestCase
+from keras.src.testing.gpu_test_case import simulated_gpu
 from keras.src.testing.gpu_test_case import twin_on_loop
 
 X = np.random.default_rng(0).normal(size=(2, 3, 4)).astype("float32")
@@ -38,6 +41,19 @@ class SimulatedFunctionalTest(GPUTestCase):
         function = getattr(backend.rnn, name.lower())
         with self.assertRaisesRegex(TypeError, "go_backward"):
             function(*self.prepare(name)[1], go_backward=True)
+
+    def test_miopen_gets_only_the_activation_that_it_computes(self):
+        if not self.simulated:
+            self.skipTest("Simulates MIOpen")
+        expected, arguments = self.prepare("LSTM")
+        with simulated_gpu(rocm=True) as kernel:
+            result = backend.rnn.lstm(*arguments, return_sequences=True)
+            self.assertAllSame(result[1], expected)
+            # A backend may run this on a loop, or leave it to the layer.
+            with contextlib.suppress(NotImplementedError):
+                result = backend.rnn.lstm(*arguments[:-2], ops.elu, ops.sigmoid)
+                ops.convert_to_numpy(result[0])
+        self.assertEqual(kernel.forward, 1)
 
     @pytest.mark.skipif(config.backend() == "jax", reason="Has no such option")
     def test_time_major(self):

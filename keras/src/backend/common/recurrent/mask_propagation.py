@@ -34,8 +34,9 @@ def enable_rnn_mask_propagation() -> None:
 
     By default a mask ends at the first `RNN`, `Bidirectional` or
     `TimeDistributed` layer, so later layers, losses and metrics read padding
-    as data. With this setting they get the mask, a layer keeps its mask
-    beside an `initial_state`, and the `CTC` loss skips masked steps.
+    as data. With this setting they get the mask, and the `CTC` loss skips
+    masked steps. Also, `lstm(x, initial_state=state)` then applies the mask of
+    `x`, which it ignores by default.
 
     The setting holds for all threads, and is off unless the environment
     variable `KERAS_RNN_MASK_PROPAGATION` is `1`. Call this before you build or

@@ -10,6 +10,7 @@ from jax import numpy as jnp
 from keras.src import backend
 from keras.src.backend.common import AutocastScope
 from keras.src.backend.common.recurrent.cells import CellMath
+from keras.src.backend.common.recurrent.cells import has_keras_activations
 from keras.src.backend.common.recurrent.masking import blank_output
 from keras.src.backend.common.recurrent.problem import Spec
 from keras.src.backend.common.recurrent.problem import Tensor
@@ -21,7 +22,6 @@ from keras.src.backend.jax.recurrent import devices
 
 # Each compiled loop takes a few megabytes.
 CACHE_SIZE = 16
-_ACTIVATIONS = "keras.src.activations.activations"
 Run = Callable[..., RNNResult]
 
 
@@ -35,11 +35,7 @@ def scan(call: RNNCall, unroll: int = 1) -> RNNResult:
 
     def step(states: Any, scanned: Any) -> tuple[Any, Tensor]:
         (x, is_valid), cell = scanned, shared or make_cell()
-        new = cell.step(cell.project(x), states)
-        output = new[0]
-        if is_valid is not None:
-            output = _output(call, is_valid, output, states[0])
-            new = [jnp.where(is_valid, *pair) for pair in zip(new, states)]
+        new, output = _step(cell, cell.project(x), is_valid, states)
         return new, output if call.return_sequences else None
 
     valid = None if call.mask is None else call.mask.T[..., None]
@@ -61,11 +57,7 @@ def hoisted_scan(call: RNNCall) -> RNNResult:
 
     def step(states: Any, scanned: Any) -> tuple[Any, Tensor]:
         projected, is_valid = scanned
-        new = cell.step(projected, states)
-        if is_valid is None:
-            return new, new[0]
-        output = _output(call, is_valid, new[0], states[0])
-        return [jnp.where(is_valid, *x) for x in zip(new, states)], output
+        return _step(cell, projected, is_valid, states)
 
     inputs, mask = call.inputs, call.mask
     if call.go_backwards:
@@ -74,6 +66,17 @@ def hoisted_scan(call: RNNCall) -> RNNResult:
     scanned = (cell.project(inputs).swapaxes(0, 1), valid)
     states, outputs = jax.lax.scan(step, call.states, scanned)
     return as_result(call, outputs.swapaxes(0, 1), states)
+
+
+def _step(
+    cell: CellMath, projected: Tensor, is_valid: Tensor | None, states: Any
+) -> tuple[list[Tensor], Tensor]:
+    """Returns the next states and the output. A masked row keeps its states."""
+    new = cell.step(projected, states)
+    if is_valid is None:
+        return new, new[0]
+    output = _output(cell.call, is_valid, new[0], states[0])
+    return [jnp.where(is_valid, *pair) for pair in zip(new, states)], output
 
 
 def _output(call: RNNCall, is_valid: Tensor, new: Tensor, old: Tensor) -> Any:
@@ -88,16 +91,6 @@ def as_result(call: RNNCall, outputs: Tensor, states: Any) -> RNNResult:
     return last, outputs if call.return_sequences else last[:, None], states
 
 
-def has_own_activations(call: Spec | RNNCall) -> bool:
-    """A user's function may have weights or side effects, or mix the rows."""
-    return all(
-        getattr(function, "__module__", "") == _ACTIVATIONS
-        for function in filter(
-            None, (call.activation, call.recurrent_activation)
-        )
-    )
-
-
 def run_compiled(function: Run, call: RNNCall, *options: Any) -> RNNResult:
     """Caches the compiled loop, which `lax.scan` would compile at each call."""
     with AutocastScope(None):
@@ -105,7 +98,7 @@ def run_compiled(function: Run, call: RNNCall, *options: Any) -> RNNResult:
         weights = jax.tree.map(backend.ops.convert_to_tensor, weights)
     states = [backend.ops.convert_to_tensor(x, call.dtype) for x in call.states]
     operands = [call.inputs, *weights, *states]
-    if not has_own_activations(call):
+    if not has_keras_activations(call):
         return function(call.with_operands(call.mask, operands), *options)
     shape = tuple(map(static_size, call.inputs.shape))
     compiled = _compile(function, call.settings(), options, shape)
@@ -114,8 +107,8 @@ def run_compiled(function: Run, call: RNNCall, *options: Any) -> RNNResult:
 
 
 @functools.lru_cache(CACHE_SIZE)
-def _compile(function: Run, settings: RNNCall, options: Any, _: Any) -> Run:
-    """The shape is part of the key, so that old shapes free their memory."""
+def _compile(function: Run, settings: RNNCall, options: Any, shape: Any) -> Run:
+    """`shape` is only a cache key, so that old shapes free their memory."""
 
     def run(mask: Tensor, operands: Any, *drops: Any) -> RNNResult:
         call = settings._replace(
@@ -129,7 +122,7 @@ def _compile(function: Run, settings: RNNCall, options: Any, _: Any) -> Run:
 def is_cacheable(spec: Spec) -> bool:
     if spec.unroll or spec.is_empty or spec.context.export:
         return False
-    return has_own_activations(spec)
+    return has_keras_activations(spec)
 
 
 def _beats_generic_loop(spec: Spec) -> bool:
@@ -139,7 +132,7 @@ def _beats_generic_loop(spec: Spec) -> bool:
 
 
 class HoistedScan(Implementation):
-    """The usual loop for a GRU with no mask, also in a trace."""
+    """The scan that an unmasked GRU has always had, so a trace gets it too."""
 
     name, description = "hoisted", "a scan"
 

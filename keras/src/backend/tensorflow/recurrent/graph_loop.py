@@ -6,6 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from keras.src.backend.common.recurrent.cells import has_keras_activations
 from keras.src.backend.common.recurrent.problem import Spec
 from keras.src.backend.common.recurrent.problem import Tensor
 from keras.src.backend.common.recurrent.rnn_call import RNNCall
@@ -39,14 +40,8 @@ class GraphLoop(Implementation):
     name, description = "loop", "a compiled loop"
 
     def accepts(self, spec: Spec) -> bool:
-        # A user's activation may have weights or side effects.
-        is_plain = all(
-            getattr(f, "__module__", "") == "keras.src.activations.activations"
-            for f in (spec.activation, spec.recurrent_activation)
-            if f is not None
-        )
         needs_steps = spec.unroll or spec.drops_inside or spec.is_empty
-        return is_plain and not needs_steps
+        return has_keras_activations(spec) and not needs_steps
 
     def is_worthwhile(self, spec: Spec) -> bool:
         context = spec.context

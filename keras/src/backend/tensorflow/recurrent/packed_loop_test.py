@@ -140,11 +140,14 @@ class PackedLoopTest(testing.TestCase):
         }[kind]
         functions = map(masked, pair("SimpleRNN"))
         self.assertAllSame(*(run(f, tf.constant(X)) for f in functions))
+        # Only the second order leaves the forward pass to the packed loop.
+        self.assertEqual(sum(self.rows), MASK.sum() * (kind == "second order"))
 
     def test_forward_mode_around_a_graph(self):
         layer, twin = map(masked, pair("SimpleRNN"))
         x = tf.constant(X)
         self.assertAllSame(forward_mode(graph(layer), x), forward_mode(twin, x))
+        self.assertEqual(sum(self.rows), MASK.sum())
 
     def test_fit_of_stacked_cells_under_a_strategy(self):
         def fit(use_cudnn):

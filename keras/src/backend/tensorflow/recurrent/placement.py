@@ -60,7 +60,7 @@ class OnlyOn(Passes):
         return self._pair(self._backward, self._loop_backward, key, *tensors)
 
     def _forward(self, *tensors: Any) -> Tensors:
-        """Is traced once, though the backward pass may call it too."""
+        """The kernel's forward pass. `_backward` reuses the same trace."""
         make = partial(trace, self.passes.forward, *tensors)
         return once_per_graph(self.passes.identity(), tensors, make)(*tensors)
 

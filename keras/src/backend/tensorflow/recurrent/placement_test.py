@@ -226,6 +226,7 @@ class SimulatedPlacementTest(GPUTestCase):
         layer, twin = pair()
         actual = graph(lambda x: transform(layer, x))(ops.array(X))
         self.assertAllSame(actual, transform(twin, ops.array(X)), 1e-4)
+        self.assertEqual(self.kernel.forward > 0, transform is second_order)
         self.assertEqual(layer.last_runtime, "cudnn_or_loop")
 
     def test_backward_pass_after_a_forward_pass_on_the_loop(self):

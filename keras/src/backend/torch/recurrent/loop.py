@@ -49,6 +49,8 @@ def activation_name(activation: Any) -> str:
     """Its name if it is one of `keras.activations`, and `""` if not."""
     module = getattr(activation, "__module__", None)
     is_keras = module == "keras.src.activations.activations"
+    # `functools.wraps` gives a user's function the module and name of another.
+    is_keras = is_keras and not hasattr(activation, "__wrapped__")
     return getattr(activation, "__name__", "") if is_keras else ""
 
 

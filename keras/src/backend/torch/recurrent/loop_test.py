@@ -1,9 +1,11 @@
+import functools
 from unittest import mock
 
 import numpy as np
 import pytest
 from absl.testing import parameterized
 
+from keras.src import activations
 from keras.src import backend
 from keras.src import layers
 from keras.src import ops
@@ -44,6 +46,17 @@ class LoopTest(testing.TestCase):
         ):
             self.assertAllClose(a, e, atol=1e-5)
         return [c.args[0].inputs.shape[1] for c in spy.call_args_list]
+
+    def test_a_wrapper_of_tanh_is_not_tanh(self):
+        @functools.wraps(activations.tanh)
+        def doubled(x):
+            return 2 * activations.tanh(x)
+
+        layer = layers.LSTM(3, doubled)
+        actual = layer(X)
+        self.assertEqual(layer.last_runtime, "loop")
+        layer.use_cudnn = False
+        self.assertAllClose(actual, layer(X), atol=1e-5)
 
     @parameterized.product(
         name=("LSTM", "GRU"),

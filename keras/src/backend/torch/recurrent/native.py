@@ -16,7 +16,6 @@ from keras.src.backend.common.recurrent.problem import Tensor
 from keras.src.backend.common.recurrent.rnn_call import RNNCall
 from keras.src.backend.common.recurrent.rnn_call import RNNResult
 from keras.src.backend.torch.recurrent import internals
-from keras.src.backend.torch.recurrent.loop import activation_name
 
 # Autotuning's name for the op on any device. Each call has only one device, so
 # the implementations with this name never compete.
@@ -54,7 +53,9 @@ def overflows_on_padding(spec: Spec) -> bool:
 
 
 def _is_relu_rnn(x: Spec | RNNCall) -> bool:
-    return x.cell_type == "simple" and activation_name(x.activation) == "relu"
+    # This is `keras.activations.relu` or `keras.ops.relu`.
+    name = getattr(x.activation, "__name__", "")
+    return x.cell_type == "simple" and name == "relu"
 
 
 def weights_of(call: RNNCall) -> list[Tensor]:

@@ -62,7 +62,8 @@ class TorchTableTest(testing.TestCase):
 
     @parameterized.parameters("lstm", "gru")
     def test_functions_without_a_layer(self, name):
-        layer = getattr(layers, name.upper())(2, return_sequences=True)
+        cls = getattr(layers, name.upper())
+        layer = cls(2, return_sequences=True, use_cudnn=False)
         x, cell = ops.array(np.random.rand(2, 3, 4), "float32"), layer.cell
         expected, states = layer(x), layer.get_initial_state(2)
         weights = (cell.kernel, cell.recurrent_kernel, cell.bias)
@@ -116,9 +117,12 @@ class TorchTableTest(testing.TestCase):
         import torch
 
         self.pretend(**machine)
+        layer, x = layers.GRU(2), ops.ones((2, 3, 4))
         with mock.patch.object(torch._VF, "gru", wraps=torch.gru) as op:
-            self.assertEmpty(codes(layers.GRU(2)))
+            actual = layer(x)
         op.assert_called_once()
+        layer.use_cudnn = False
+        self.assertAllClose(actual, layer(x), atol=1e-5)
 
     @parameterized.product(name=("LSTM", "GRU"), wrap=(False, True))
     def test_kernel_failure(self, name, wrap):

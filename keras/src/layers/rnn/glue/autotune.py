@@ -48,12 +48,12 @@ _lock = threading.Lock()
 
 @keras_export("keras.config.enable_rnn_autotune")
 def enable_rnn_autotune() -> None:
-    """Makes each `LSTM` and `GRU` use the implementation that times fastest.
+    """Makes each recurrent layer use the implementation that times fastest.
 
     The first call or trace for a shape times every applicable implementation
-    on synthetic data, for up to 10 seconds. Equal layers share the result, and
-    so do batch sizes and lengths up to the same power of two. A masked call is
-    timed as if three quarters of its batch were padding.
+    on synthetic data, and starts no new run after 10 seconds. Equal layers
+    share the result, and so do batch sizes and lengths up to the same power of
+    two. A masked call is timed as if three quarters of its batch were padding.
 
     On JAX and TensorFlow, this is also what lets a compiled model skip padding
     on a CPU, or use XLA for its loop. Tools that read or rewrite a graph, such
@@ -124,8 +124,9 @@ def choose(decision: Decision, call: RNNCall) -> Decision:
         loop = _reference(table, table.tuner, spec)
         if loop is None or len(candidates) < 2:
             return decision
-        runs: dict[str, Run] = {k: each.run for k, each in candidates.items()}
-        tuning = _tune(table.tuner, runs, loop.run, call, spec.training)
+        runs = {key: _comparable(each) for key, each in candidates.items()}
+        reference = _comparable(loop)
+        tuning = _tune(table.tuner, runs, reference, call, spec.training)
         for record in call.outcome.records:
             record.tuning = tuning
         if (name := tuning.winner) is None:
@@ -140,6 +141,17 @@ def _reference(table: Table, tuner: Tuner, spec: Spec) -> Implementation | None:
         if each.tuning_key == tuner.reference and each.accepts(spec):
             return each
     return None
+
+
+def _comparable(implementation: Implementation) -> Run:
+    """Drops the states that nobody reads, as some implementations omit them."""
+
+    def run(call: RNNCall) -> Any:
+        result: Any = implementation.run(call)
+        last, outputs, states = result
+        return last, outputs, states if call.reads_states else states[:1]
+
+    return run
 
 
 def _is_tunable(spec: Spec) -> bool:
@@ -165,8 +177,7 @@ def _tune(
     batch = call.inputs.shape[0] or DEFAULT_BATCH
     steps = call.inputs.shape[1] or DEFAULT_STEPS
     features, units = call.kernel.shape[0], call.recurrent_kernel.shape[0]
-    settings = call.settings()._replace(reads_states=True)
-    masked = call.mask is not None
+    settings, masked = call.settings(), call.mask is not None
     device = tuner.device(call.inputs)
     buckets = ((batch - 1).bit_length(), (steps - 1).bit_length())
     drops = (bool(call.input_dropout), bool(call.recurrent_dropout))

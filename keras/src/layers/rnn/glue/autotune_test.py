@@ -233,6 +233,16 @@ class TimingTest(testing.TestCase):
             layer(X, training=True)
         self.assertEmpty(tuning_of(layer)["dropped"])
 
+    @parameterized.parameters(False, True)
+    @pytest.mark.skipif(config.backend() != "torch", reason="torch only")
+    def test_a_candidate_may_omit_a_state_that_nobody_reads(self, training):
+        layer = layers.LSTM(2)
+        with backend.device("cpu"):
+            expected = twin_on_loop(layer, X.shape)(X, mask=MASK)
+            actual = layer(X, mask=MASK, training=training)
+        self.assertAllClose(actual, expected, atol=1e-5)
+        self.assertIn("staged", tuning_of(layer)["timings_ms"])
+
     def test_layers_with_and_without_bias_share_a_loop(self):
         for use_bias in (True, False):
             layer = layers.GRU(2, reset_after=False, use_bias=use_bias)

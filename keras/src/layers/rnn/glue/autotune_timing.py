@@ -15,7 +15,7 @@ from keras.src.backend.common.recurrent.rnn_call import RNNCall
 from keras.src.backend.common.recurrent.tuner import Run
 from keras.src.backend.common.recurrent.tuner import Tuner
 
-# One tuning starts nothing new after this many seconds.
+# One tuning prepares no further candidate after this many seconds.
 TIME_LIMIT = 10.0
 MIN_ROUNDS, MAX_ROUNDS, ENOUGH_SECONDS = 7, 40, 1.0
 # A candidate that is this many times slower than the best is timed no more.
@@ -106,6 +106,9 @@ def measure(
             if not _agree(result, results[reference], tolerance):
                 tuning.dropped[name] = "Its results differ from the loop's."
         valid = [name for name in candidates if name not in tuning.dropped]
+        if len(valid) > 1:
+            # A slow compilation would be wasted if no time were left to race.
+            deadline = max(deadline, time.perf_counter() + ENOUGH_SECONDS)
         seconds = _race({name: runs[name] for name in valid}, deadline)
         tuning.timings_ms = {name: 1e3 * s for name, s in seconds.items()}
         tuning.winner = min(seconds, key=seconds.__getitem__, default=None)

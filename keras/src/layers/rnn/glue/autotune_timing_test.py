@@ -1,3 +1,5 @@
+from unittest import mock
+
 import numpy as np
 
 from keras.src import activations
@@ -42,3 +44,24 @@ class MeasureTest(testing.TestCase):
         self.assertEqual((tuning.winner, *tuning.timings_ms), ("ok", "ok"))
         self.assertIn("no memory", tuning.dropped["broken"])
         self.assertIn("differ", tuning.dropped["wrong"])
+
+    def test_a_candidate_that_compiles_past_the_limit_can_still_win(self):
+        clock = mock.Mock(return_value=0.0)
+        costs = {"loop": [], "compiled": [2 * autotune_timing.TIME_LIMIT]}
+
+        def taking(name, seconds):
+            def run(call):
+                first = costs[name]
+                clock.return_value += first.pop() if first else seconds
+                return right(call)
+
+            return run
+
+        call = autotune_timing.synthetic_call(SETTINGS, (2, 2, 3), 5, False)
+        runs = {"loop": taking("loop", 0.1), "compiled": taking("compiled", 0)}
+        timer = mock.Mock(perf_counter=clock)
+        with mock.patch.object(autotune_timing, "time", timer):
+            tuning = autotune_timing.measure(
+                EagerTuner(), runs, runs["loop"], call, training=False
+            )
+        self.assertEqual(tuning.winner, "compiled")

@@ -9,13 +9,15 @@ from keras.src.backend.common.recurrent.problem import CellType
 from keras.src.backend.common.recurrent.select import Table
 from keras.src.layers.rnn.stock_behavior import StockBehavior
 
-# A kernel skips these methods of the cell.
+# The generic loop calls these methods of the cell at every step.
 _STEP = (
     "__call__",
     "forward",
     "call",
     "_compute_carry_and_output",
     "_compute_carry_and_output_fused",
+    "get_dropout_mask",
+    "get_recurrent_dropout_mask",
 )
 
 

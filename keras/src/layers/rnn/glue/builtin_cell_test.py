@@ -5,6 +5,7 @@ import pytest
 from absl.testing import parameterized
 
 from keras.src import layers
+from keras.src import ops
 from keras.src import regularizers
 from keras.src import testing
 from keras.src.backend import config
@@ -43,6 +44,32 @@ class ObservedCellTest(testing.TestCase):
         output = layer(X, mask=mask, initial_state=states)
         self.assertAllClose(output[1], X[1, -1, :2])
         self.assertBlocked(layer, "its own step")
+
+    def test_subclass_without_the_usual_weights(self, name, mask):
+        class Sum(getattr(layers, f"{name}Cell")):
+            def build(self, input_shape):
+                self.built = True
+
+            def call(self, inputs, states, training=False):
+                return inputs[:, :2], list(states)
+
+        layer = getattr(layers, name)(2)
+        layer.cell = Sum(2)
+        for each in (layer, layers.RNN(Sum(2))):
+            self.assertAllClose(each(X, mask=mask)[1], X[1, -1, :2])
+        self.assertBlocked(layer, "its own `call`")
+
+    def test_subclass_with_its_own_dropout(self, name, mask):
+        class DropsLargeInputs(getattr(layers, f"{name}Cell")):
+            def get_dropout_mask(self, step_input):
+                return ops.cast(step_input < 0.5, "float32")
+
+        layer = getattr(layers, name)(2)
+        layer.cell = DropsLargeInputs(2, dropout=0.5, **ONES)
+        expected = getattr(layers, name)(2, **ONES)(X * (X < 0.5), mask=mask)
+        actual = layer(X, mask=mask, training=True)
+        self.assertAllClose(actual, expected, atol=1e-5)
+        self.assertBlocked(layer, "its own `get_dropout_mask`")
 
     def test_replaced_weight(self, name, mask):
         layer = getattr(layers, name)(2)

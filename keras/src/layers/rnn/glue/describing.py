@@ -75,7 +75,7 @@ def make_spec(
     layer, cell, cell_type = stage.layer, stage.cell, stage.cell_type
     context = table.describe(inputs, mask)
     reset_after = cell_type != "gru" or getattr(cell, "reset_after", True)
-    # For these calls Keras has always called the cell, so hooks expect it.
+    # No kernel used to take these calls, so global hooks expect the cell.
     is_always_called = mask is not None or not reset_after
     needs_cell = cell_blockers(cell, cell_type, table, is_always_called)
     if needs_cell and getattr(cell, "_builtin_type", None) != cell_type:
@@ -86,7 +86,9 @@ def make_spec(
     if inputs is not None:
         shape = (*inputs.shape[:2], features) if features else inputs.shape
         batch, steps, features = map(static_size, shape)
-        needs_cell += tuple(_shape_blockers(cell, shape, states, mask))
+        if not needs_cell:
+            # A customized cell may take other shapes, or have no `kernel`.
+            needs_cell = tuple(_shape_blockers(cell, shape, states, mask))
     is_lstm_or_gru = layer._cudnn_cell_type is not None
     return Spec(
         cell_type,
@@ -119,7 +121,7 @@ def _reads_states(layer: RecurrentLayer) -> bool:
 
 
 def _drops_inside(cell: Cell) -> tuple[bool, bool]:
-    """Whether each step drops inputs gate by gate, and whether state units."""
+    """Whether the step itself applies dropout: to its input, to its state."""
     # A `SimpleRNNCell` has one gate, and no `implementation`.
     implementation = getattr(cell, "implementation", None)
     return (

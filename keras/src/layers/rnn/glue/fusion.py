@@ -57,10 +57,10 @@ def _may_run_both(decision: Decision, dtype: str) -> bool:
     if decision.chosen is None or not decision.chosen.is_bidirectional:
         return False
     if decision.spec.dtype != dtype:
-        # Keras computes this `float64` layer in `float32`. Only two separate
-        # calls round the outputs as they always have.
+        # The backend narrows this layer's `float64` to `float32`. One call for
+        # both directions would round the outputs differently.
         return False
-    # A layer that has something to warn about must be called, to do so.
+    # A layer warns about its own blockers only if it is called by itself.
     kinds = [blocker.kind for blocker in decision.blockers]
     return not decision.is_slow or all([k == "environment" for k in kinds])
 

@@ -143,7 +143,7 @@ def _run_bounded(
     states: list[list[Tensor]],
     mask: Tensor | None,
 ) -> RNNResult | None:
-    """Runs a stack that returns its last output, in as little memory.
+    """Runs a stack that returns only its last output, with bounded memory.
 
     The generic loop never holds the sequence between two cells. So inference
     on a CPU takes a long input in pieces, or else leaves it to that loop.
@@ -152,7 +152,7 @@ def _run_bounded(
     widest = max(decision.spec.units for decision in decisions)
     size = max(1, _PIECE_ELEMENTS // (spec.batch * widest)) if spec.batch else 0
     keeps_all = spec.training or spec.context.device == "gpu"
-    if keeps_all or (spec.steps and spec.steps <= size):
+    if keeps_all or spec.is_empty or (spec.steps and spec.steps <= size):
         return _run_stages(stages, decisions, inputs, states, mask)
     if not spec.steps or not spec.context.has_values:
         return None

@@ -32,6 +32,15 @@ LAYERS = {
 
 
 class SimulatedPlainCellsTest(GPUTestCase):
+    @pytest.mark.skipif(config.backend() != "torch", reason="torch only")
+    @parameterized.parameters("relu", (ops.relu,))
+    def test_either_relu_reaches_the_kernel(self, relu):
+        layer = layers.SimpleRNN(3, relu)
+        actual = layer(X)
+        self.assertEqual(self.kernel.forward, 1)
+        layer.use_cudnn = False
+        self.assertAllSame(actual, layer(X))
+
     @parameterized.product(name=list(LAYERS), everything=(False, True))
     def test_reaches_the_kernel(self, name, everything):
         if name not in ("lstm", "stack"):
@@ -53,6 +62,8 @@ class SimulatedPlainCellsTest(GPUTestCase):
         expected = twin_on_loop(layer, X.shape)(X)
         self.assertAllSame(layer(X), expected)
         self.assertEqual(layer.last_runtime, "loop")
+        # Beside a GPU, TensorFlow's only loop is generic, for the whole stack.
+        self.assertEqual(self.kernel.forward, config.backend() != "tensorflow")
 
     def test_the_policy_is_for_lstm_and_gru_only(self):
         layer = layers.RNN(layers.LSTMCell(3, "relu"))
@@ -97,6 +108,18 @@ class PlainCellsTest(testing.TestCase):
         layer = LAYERS[name](return_sequences=True, return_state=True)
         states = tree.map_structure(ops.ones_like, layer.get_initial_state(4))
         self.assertMatchesLoop(layer, mask=MASK, initial_state=states)
+
+    @parameterized.parameters(*LAYERS)
+    def test_no_rows(self, name):
+        self.assertEqual(tuple(LAYERS[name]()(X[:0]).shape), (0, 3))
+
+    @parameterized.parameters(*LAYERS)
+    @pytest.mark.skipif(config.backend() == "numpy", reason="Has no fast path")
+    def test_an_eager_call_skips_the_generic_loop(self, name):
+        spy = mock.Mock(wraps=plain_cells._run_stages)
+        with mock.patch.object(plain_cells, "_run_stages", spy):
+            self.assertMatchesLoop(LAYERS[name](), mask=MASK)
+        spy.assert_called_once()
 
     @parameterized.parameters(0.5, 1.0)
     def test_dropout(self, rate):

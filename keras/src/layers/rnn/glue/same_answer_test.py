@@ -140,6 +140,7 @@ class Checks:
         layer = layers.Bidirectional(lstm(activity_regularizer="l1"))
         layer(X)
         self.assertValues(sum(layer.losses), [0.01 * (0.963 + 0.859)])
+        self.assertTookFastestPath(layer)
 
     def test_mask_of_other_forms(self):
         for mask in (MASK.astype("int32"), MASK[..., None]):
@@ -165,6 +166,16 @@ class SimulatedSameAnswerTest(Checks, GPUTestCase):
     def assertTookFastestPath(self, layer):
         self.assertEqual(layer.last_runtime, "cudnn")
         self.assertGreater(self.kernel.forward, 0)
+
+    def test_masks_of_other_forms_reach_the_kernel(self):
+        for mask in (MASK.astype("int32"), MASK[..., None]):
+            self.assertKernelMatchesLoop(lstm(), X, mask=mask)
+
+    def test_dropout_reaches_the_kernel(self):
+        x = np.random.default_rng(0).normal(size=(5, 3, 7)).astype("float32")
+        for rate, implementation in ((0.5, 2), (1.0, 1), (1.0, 2)):
+            layer = lstm(dropout=rate, implementation=implementation, seed=1)
+            self.assertKernelMatchesLoop(layer, x, training=True)
 
     def test_miopen_gate_order(self):
         if not self.simulated:

@@ -32,6 +32,7 @@ def set_use_cudnn(layer: RecurrentLayer, value: bool | str) -> None:
     was_kept_from_xla = hasattr(layer, "use_cudnn") and _keeps_from_xla(layer)
     layer.use_cudnn = value
     if _keeps_from_xla(layer) != was_kept_from_xla:
+        # Only a change of the answer may overwrite a flag that a user set.
         layer.supports_jit = was_kept_from_xla
     if value == "require_compatible":
         if blockers := _config_blockers(layer, training=True):
