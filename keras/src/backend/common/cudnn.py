@@ -157,6 +157,9 @@ def _is_activation(value: Any, name: str, native: Any = None) -> bool:
 
 
 def _argument(name: str, value: object, limit: str, fix: object) -> Blocker:
+    if getattr(value, "__name__", None) == fix:
+        # This is another library's function of the same name.
+        value = f"{value.__module__}.{fix}"
     message = f"{name}={getattr(value, '__name__', value)!r}: cuDNN {limit}."
     return Blocker("config", name, message, f"Use {name}={fix!r}.")
 

@@ -52,6 +52,8 @@ class ConfigRulesTest(testing.TestCase):
 
         check = backend.rnn.is_config_cudnn_compatible
         self.assertIs(check(tanh, "sigmoid", False, True), False)
+        (blocker,) = cudnn.config_blockers(tanh, "sigmoid", False)
+        self.assertIn(f"activation='{__name__}.tanh'", blocker.message)
 
     def test_lstm_has_no_reset_gate(self):
         arguments = {**DEFAULTS, "cell_type": "lstm", "reset_after": False}

@@ -1,3 +1,4 @@
+import importlib
 import types
 from unittest import mock
 
@@ -8,6 +9,7 @@ from absl.testing import parameterized
 from keras.src import backend
 from keras.src import layers
 from keras.src import models
+from keras.src import ops
 from keras.src import testing
 from keras.src.backend import config
 from keras.src.utils import traceback_utils
@@ -122,6 +124,19 @@ class UseCudnnTest(testing.TestCase):
         model = models.Sequential([layers.Input((3, 4)), Block(), head])
         self.assertTrue(head.built)
         self.assertBlamesEncoder(model, X)
+
+    @pytest.mark.skipif(
+        config.backend() not in ("jax", "tensorflow"), reason="Needs a tracer"
+    )
+    def test_a_trace_kept_from_shape_inference_hides_nothing(self):
+        framework = importlib.import_module(config.backend())
+        trace = getattr(framework, "jit", None) or framework.function
+        lstm = blocked_lstm()
+        lstm.build(X.shape)
+        traced = trace(lambda x: lstm(x))
+        with self.assertRaisesRegex(Exception, "activation='relu'"):
+            backend.compute_output_spec(traced, layers.Input((3, 4), 2))
+            backend.ops.convert_to_numpy(traced(ops.array(X)))
 
     def test_layer_is_usable_after_the_error(self):
         layer = layers.GRU(2, activation="relu", dropout=0.5, use_cudnn=True)

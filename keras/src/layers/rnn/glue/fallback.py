@@ -10,6 +10,7 @@ from keras.src.backend.common.recurrent.cudnn_fallback import cudnn_fallback
 from keras.src.backend.common.recurrent.outcome import Outcome
 from keras.src.backend.common.recurrent.outcome import RuntimeRecord
 from keras.src.backend.common.recurrent.select import Decision
+from keras.src.layers.rnn.glue.deferred_error import raise_when_run
 from keras.src.layers.rnn.glue.protocols import RecurrentLayer
 
 # An unsupported framework version is no layer's fault, so the whole process
@@ -20,8 +21,8 @@ _private_api_record = RuntimeRecord()
 def report_blockers(layer: RecurrentLayer, decision: Decision) -> None:
     blockers, policy = decision.blockers, cudnn_fallback()
     if layer.use_cudnn is True:
-        if blockers and not in_symbolic_scope():
-            raise cudnn.required_error(cudnn.label(layer), blockers)
+        if blockers:
+            raise_when_run(cudnn.required_error(cudnn.label(layer), blockers))
         return
     if policy == "allow" or not decision.is_slow:
         return
@@ -33,10 +34,12 @@ def report_blockers(layer: RecurrentLayer, decision: Decision) -> None:
         if policy != "error":
             return
         blockers = [blocker for blocker in blockers if blocker.kind == "config"]
-    if not blockers or _is_exempt(decision):
+    if not blockers or decision.spec.context.export:
         return
     if policy == "error":
-        raise _forbidden(cudnn.label(layer), blockers)
+        raise_when_run(_forbidden(cudnn.label(layer), blockers))
+    if in_symbolic_scope():
+        return
     subject = f"{cudnn.label(layer)} is not using cuDNN"
     get_table().warn_once(
         layer._runtime_record,
@@ -51,11 +54,6 @@ def _warn_of_private_api() -> None:
     if blockers := table.private_api_blockers():
         subject = "Recurrent layers run on the generic loop, which is slower"
         table.warn_once(_private_api_record, cudnn.describe(subject, blockers))
-
-
-def _is_exempt(decision: Decision) -> bool:
-    """Shape inference and export run nothing that could be slow."""
-    return in_symbolic_scope() or decision.spec.context.export is not None
 
 
 def _forbidden(label: str, blockers: list[Blocker]) -> Exception:
@@ -74,11 +72,12 @@ def report_failure(
     """Raises or warns that a kernel failed. `instead` is what runs next."""
     cause = _cause_of(error)
     failure = [cudnn.failure_blocker(cause)]
-    if outcome.required and not in_symbolic_scope():
-        raise cudnn.required_error(outcome.label, failure) from cause
-    if cudnn_fallback() == "error" and instead.is_slow:
-        if not _is_exempt(instead):
-            raise _forbidden(outcome.label, failure) from cause
+    is_forbidden = cudnn_fallback() == "error" and instead.is_slow
+    if outcome.required or (is_forbidden and not instead.spec.context.export):
+        make = cudnn.required_error if outcome.required else _forbidden
+        refusal = make(outcome.label, failure)
+        refusal.__cause__ = cause
+        raise_when_run(refusal)
     warn_of_failure(outcome, cause)
 
 
