@@ -6,7 +6,7 @@ import subprocess
 import sys
 import zipfile
 
-from integration_tests import warm_torch
+from integration_tests import warm
 from tools.project import ROOT
 from tools.project import Project
 from tools.project import unpack_importable
@@ -89,8 +89,8 @@ def unpack_release(directory):
 
 def assert_tests_pass(file, backend):
     """Runs a file of this directory with pytest, in a process of `backend`."""
-    (warm_torch.python if backend == "torch" else python)(
+    warm.python(
         *("-m", "pytest", "-q", "--tb=short", f"integration_tests/{file}"),
+        backend=backend,
         cwd=ROOT,
-        env={"KERAS_BACKEND": backend},
     )

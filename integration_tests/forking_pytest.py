@@ -1,12 +1,11 @@
-"""Runs pytest many times for the price of importing the framework once.
+"""Runs pytest many times for the price of importing the frameworks once.
 
-Reads the arguments of a run from each line of stdin, and answers with its exit
-status. The output goes to the file named by the only argument. Keras itself is
-imported after the fork, so each run sees the files as they are by then.
+Reads a backend and pytest's arguments from each line of stdin, and answers with
+the exit status. The output goes to the file named by the only argument. Keras
+is imported after the fork, so each run sees the files as they are by then.
 """
 
 import collections
-import gc
 import importlib
 import os
 import signal
@@ -15,23 +14,7 @@ import zlib
 
 import pytest
 
-FRAMEWORK = {"tensorflow": ["tensorflow"], "torch": ["torch._dynamo"]}
-# The slow imports that Keras and its tests make on every backend.
-SHARED = [
-    "absl.testing.parameterized",
-    "h5py",
-    "jax",
-    "jax.experimental.pallas.ops.tpu.splash_attention",
-    "optree",
-    "rich.console",
-    "rich.table",
-    "scipy.signal",
-]
 SECONDS_PER_RUN = 3600
-
-
-def slow_imports(backend):
-    return FRAMEWORK.get(backend, []) + SHARED
 
 
 class Sample:
@@ -74,7 +57,8 @@ class Rotation:
         ]
 
 
-def run(arguments):
+def run(backend, *arguments):
+    os.environ["KERAS_BACKEND"] = backend
     signal.alarm(SECONDS_PER_RUN)
     with open(sys.argv[1], "w") as log:
         os.dup2(log.fileno(), 1)
@@ -82,21 +66,15 @@ def run(arguments):
     import keras
 
     print("Imported", keras.__file__, "on", keras.backend.backend())
-    status = pytest.main(arguments, plugins=[Sample(), Rotation()])
+    status = pytest.main(list(arguments), plugins=[Sample(), Rotation()])
     sys.stdout.flush()
     return status
 
 
 if __name__ == "__main__":
-    # TensorFlow imports Keras if it can, which would fix the files too early.
-    sys.modules["keras"] = None
-    for module in slow_imports(os.environ["KERAS_BACKEND"]):
-        importlib.import_module(module)
-    del sys.modules["keras"]
-    # Otherwise the garbage collector of each run would scan these modules.
-    gc.freeze()
+    importlib.import_module("integration_tests.slow_imports")
     for line in sys.stdin:
         if not (child := os.fork()):
             # An orderly exit would spend a second on unloading the framework.
-            os._exit(run(line.split()))
+            os._exit(run(*line.split()))
         print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)

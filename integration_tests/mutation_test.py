@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from integration_tests import checkouts
-from integration_tests import warm_torch
+from integration_tests import warm
 
 PROPERTY_TEST = "keras/src/layers/rnn/glue/same_answer_property_test.py"
 MASKING = "backend/common/recurrent/masking.py"
@@ -29,19 +29,29 @@ FAULTS = {
 }
 
 
+@pytest.fixture(scope="module")
+def site(wheel, tmp_path_factory):
+    """One copy for all the faults, so that Python compiles Keras only once."""
+    site = tmp_path_factory.mktemp("site")
+    shutil.unpack_archive(wheel, site, "zip")
+    shutil.copy(checkouts.ROOT / PROPERTY_TEST, site / "property_test.py")
+    return site
+
+
 @pytest.mark.parametrize("name", FAULTS)
-def test_is_caught(wheel, tmp_path, name):
+def test_is_caught(site, request, name):
     file, right, wrong = FAULTS[name]
-    shutil.unpack_archive(wheel, tmp_path, "zip")
-    path = tmp_path / "keras/src" / file
-    assert path.read_text().count(right) == 1
-    path.write_text(path.read_text().replace(right, wrong))
-    shutil.copy(checkouts.ROOT / PROPERTY_TEST, tmp_path / "property_test.py")
+    path = site / "keras/src" / file
+    source = path.read_text()
+    assert source.count(right) == 1
+    request.addfinalizer(lambda: path.write_text(source))
+    path.write_text(source.replace(right, wrong))
     # All backends share this code, and torch is the quickest.
-    output = warm_torch.python(
+    output = warm.python(
         *("-m", "pytest", "-q", "--tb=short", "-k", "simulated"),
         "--disable-warnings",
-        cwd=tmp_path,
+        backend="torch",
+        cwd=site,
         succeeds=False,
     )
     assert "Not equal to tolerance" in output

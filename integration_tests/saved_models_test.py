@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from integration_tests import checkouts
-from integration_tests import warm_torch
+from integration_tests import warm
 from integration_tests.checkouts import ROOT
 from integration_tests.checkouts import git
 from integration_tests.checkouts import unpack_release
@@ -27,8 +27,8 @@ def patched(wheel, tmp_path_factory):
 def run_with(build, *steps):
     """The file format is the same on all backends, so one is enough."""
     environment = {"PYTHONPATH": build}
-    output = warm_torch.python(
-        SCRIPT, *steps, cwd=build.parent, env=environment
+    output = warm.python(
+        SCRIPT, *steps, backend="torch", cwd=build.parent, env=environment
     )
     assert f"Imported {build / 'keras/__init__.py'}" in output
 

@@ -1,7 +1,5 @@
 """The real series, applied with plain git as an upstream maintainer would."""
 
-import contextlib
-import functools
 import os
 import re
 import subprocess
@@ -61,35 +59,29 @@ def run_tests(tree):
     `may_fail`, it returns whether one failed.
     """
     log = tree / ".git/pytest.log"
-    processes = contextlib.ExitStack()
-
-    @functools.cache
-    def server(backend):
-        settings = {
-            "KERAS_BACKEND": backend,
-            "PYTHONPATH": f"{tree}:{ROOT}",
-            # Most files and most JAX programs are the same as in the run
-            # before, so keep what Python and JAX have compiled.
-            "PYTHONDONTWRITEBYTECODE": "",
-            "JAX_COMPILATION_CACHE_DIR": str(tree / ".git/jax-cache"),
-            "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
-            "JAX_PERSISTENT_CACHE_MIN_ENTRY_SIZE_BYTES": "-1",
-        }
-        process = subprocess.Popen(
-            [sys.executable, "-m", "integration_tests.forking_pytest", log],
-            cwd=tree,
-            env=os.environ | settings,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
-        )
-        return processes.enter_context(process)
+    settings = {
+        "PYTHONPATH": f"{tree}:{ROOT}",
+        # Most files and most JAX programs are the same as in the run before,
+        # so keep what Python and JAX have compiled.
+        "PYTHONDONTWRITEBYTECODE": "",
+        "JAX_COMPILATION_CACHE_DIR": str(tree / ".git/jax-cache"),
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+        "JAX_PERSISTENT_CACHE_MIN_ENTRY_SIZE_BYTES": "-1",
+    }
+    server = subprocess.Popen(
+        [sys.executable, "-m", "integration_tests.forking_pytest", log],
+        cwd=tree,
+        env=os.environ | settings,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+    )
 
     def run_tests(name, backend, tests, may_fail=False):
         git(tree, "checkout", name)
         options = "-p integration_tests.markers -o addopts= -q --tb=short"
-        print(options, *tests, file=server(backend).stdin, flush=True)
-        status, output = server(backend).stdout.readline(), log.read_text()
+        print(backend, options, *tests, file=server.stdin, flush=True)
+        status, output = server.stdout.readline(), log.read_text()
         assert f"Imported {tree / 'keras/__init__.py'} on {backend}" in output
         if may_fail and status == TESTS_FAILED:
             return True
@@ -98,7 +90,7 @@ def run_tests(tree):
             return False
         return re.search(r"\d+ passed", output) is not None
 
-    with processes:
+    with server:
         yield run_tests
 
 

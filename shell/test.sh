@@ -45,6 +45,8 @@ check() {
 # Prints a job's output in one piece, so that two jobs do not interleave.
 run_job() {
     local log=$logs/$1.log verdict=passed
+    # Jobs do not share this cache, since one could read a half-written file.
+    export JAX_COMPILATION_CACHE_DIR=$logs/$1.jax-cache
     check "$1" >"$log" 2>&1 || verdict=FAILED
     printf '\n=== %s %s in %s s ===\n%s\n' \
         "$1" "$verdict" "$SECONDS" "$(<"$log")"
@@ -83,6 +85,13 @@ export OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 TF_NUM_INTRAOP_THREADS=1
 export XLA_FLAGS=${XLA_FLAGS:---xla_backend_optimization_level=0 \
 --xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters=true \
 --xla_cpu_multi_thread_eigen=false}
+# Stock Keras and this build give JAX the same programs, and so do many tests.
+export JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS=0
+export JAX_PERSISTENT_CACHE_MIN_ENTRY_SIZE_BYTES=-1
+# Otherwise each op of those programs records Python's whole stack.
+export JAX_TRACEBACK_IN_LOCATIONS_LIMIT=0
+# No test needs the plug-ins that other packages bring, which load slowly.
+export PYTEST_DISABLE_PLUGIN_AUTOLOAD=1
 export -f check run_job
 
 echo "Running: $*"

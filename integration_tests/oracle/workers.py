@@ -5,8 +5,10 @@ import contextlib
 import functools
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 from benchmarks.workers import start_worker
+from integration_tests import warm
 from integration_tests.checkouts import unpack_release
 
 _resources = contextlib.ExitStack()
@@ -25,7 +27,9 @@ def worker(keras, backend):
     """`keras` is "stock" or "build"."""
     stock = _scratch() / "stock" if keras == "stock" else None
     starting = start_worker(backend, _scratch(), keras, stock)
-    started = _resources.enter_context(starting)
+    # The benchmark starts each worker from scratch. Here a fork will do.
+    with mock.patch("multiprocessing.get_context", return_value=warm.CONTEXT):
+        started = _resources.enter_context(starting)
     is_patched = started(f"{__package__}.outcome:is_patched")
     assert is_patched == (keras == "build"), f"{keras} is the wrong Keras."
     return started

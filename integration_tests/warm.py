@@ -1,7 +1,7 @@
-"""Runs Python programs on torch without importing torch anew for each.
+"""Runs Python programs without importing the frameworks anew for each.
 
-Each program is forked from one process that has imported torch but not Keras,
-so every program can still bring a Keras of its own.
+Each program is forked from one process that has imported them but not Keras,
+so every program can still bring a Keras of its own, and choose its backend.
 """
 
 import multiprocessing
@@ -10,18 +10,17 @@ import runpy
 import sys
 import tempfile
 
-from integration_tests.forking_pytest import slow_imports
-
-_CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(slow_imports("torch"))
+CONTEXT = multiprocessing.get_context("forkserver")
+CONTEXT.set_forkserver_preload(["integration_tests.slow_imports"])
 
 
-def python(*arguments, cwd, env=None, succeeds=True):
+def python(*arguments, backend, cwd, env=None, succeeds=True):
     """Like `checkouts.python`, for a script or `-m MODULE`."""
     settings = {key: str(value) for key, value in (env or {}).items()}
+    settings["KERAS_BACKEND"] = backend
     with tempfile.NamedTemporaryFile("r") as log:
         job = [str(word) for word in arguments], cwd, settings, log.name
-        process = _CONTEXT.Process(target=_run, args=job)
+        process = CONTEXT.Process(target=_run, args=job)
         process.start()
         process.join()
         output = log.read()
@@ -34,7 +33,7 @@ def _run(arguments, cwd, settings, log):
         os.dup2(file.fileno(), 1)
         os.dup2(file.fileno(), 2)
     os.chdir(cwd)
-    os.environ.update(settings, KERAS_BACKEND="torch")
+    os.environ.update(settings)
     sys.path[:0] = filter(None, settings.get("PYTHONPATH", "").split(":"))
     if arguments[0] == "-m":
         sys.argv = arguments[1:]
