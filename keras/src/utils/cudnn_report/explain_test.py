@@ -1,6 +1,7 @@
 import contextlib
 import io
 import json
+import re
 from unittest import mock
 
 import numpy as np
@@ -179,10 +180,13 @@ class ExplainCudnnTest(testing.TestCase):
 
     def test_the_advice_on_recurrent_dropout_works_the_first_time(self):
         layer = layers.LSTM(2, dropout=0.1, recurrent_dropout=0.2)
+        arguments = {"implementation": 1, **layer.get_config()}
         for blocker in explain_cudnn(layer, "torch").layers[0].blockers:
-            name, value = blocker.fix.removeprefix("Use ").split("=")
-            setattr(layer.cell, name, int(value.rstrip(".")))
+            name, value = re.match(r"Use (\w+)=(\d)", blocker.fix).groups()
+            arguments[name] = int(value)
+        layer = layers.LSTM.from_config(arguments)
         self.assertTrue(explain_cudnn(layer, "torch").layers[0].uses_cudnn)
+        self.assertEqual(layer(np.ones((1, 2, 3)), training=True).shape, (1, 2))
 
     def test_the_error_class_is_public(self):
         error = get_symbol_from_name("keras.utils.CudnnUnavailableError")

@@ -132,14 +132,15 @@ class PackedLoopTest(testing.TestCase):
             concrete = graph(function).get_concrete_function(x)
             return tf.function(lambda x: concrete(x), jit_compile=True)(x)
 
-        run = {
-            "second order": graph(second_order),
-            "jacobian": graph(jacobian),
-            "vectorized": vectorized,
-            "xla": under_xla,
+        # Tracing is slow, so the expected values come eagerly where they can.
+        run, reference = {
+            "second order": (graph(second_order), second_order),
+            "jacobian": (graph(jacobian), graph(jacobian)),
+            "vectorized": (vectorized, lambda f, x: tf.stack([f(x), f(-x)])),
+            "xla": (under_xla, lambda f, x: f(x)),
         }[kind]
-        functions = map(masked, pair("SimpleRNN"))
-        self.assertAllSame(*(run(f, tf.constant(X)) for f in functions))
+        (layer, twin), x = map(masked, pair("SimpleRNN")), tf.constant(X)
+        self.assertAllSame(run(layer, x), reference(twin, x))
         # Only the second order leaves the forward pass to the packed loop.
         self.assertEqual(sum(self.rows), MASK.sum() * (kind == "second order"))
 

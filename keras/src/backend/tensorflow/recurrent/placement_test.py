@@ -207,7 +207,7 @@ class SimulatedPlacementTest(GPUTestCase):
     def check(self, run, name="LSTM"):
         layer, twin = pair(name, return_sequences=True)
         x, mask = ops.array(X), ops.array(MASK)
-        expected = run(lambda x: twin(x, mask=mask), x)
+        expected = gradient(lambda x: twin(x, mask=mask), x)
         self.assertAllSame(
             run(lambda x: layer(x, mask=mask), x), expected, 1e-4
         )

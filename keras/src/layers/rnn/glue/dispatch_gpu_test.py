@@ -68,7 +68,14 @@ class SimulatedDispatchTest(GPUTestCase):
 
     def check_call(self, name, wrap, arguments, x, call):
         def make(use_cudnn):
-            layer = getattr(layers, name)(2, use_cudnn=use_cudnn, **arguments)
+            # No weight decides what runs, and drawing them is slow.
+            layer = getattr(layers, name)(
+                2,
+                kernel_initializer="zeros",
+                recurrent_initializer="zeros",
+                use_cudnn=use_cudnn,
+                **arguments,
+            )
             return layers.Bidirectional(layer) if wrap else layer
 
         def runs_kernel(layer):
