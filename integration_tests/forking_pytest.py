@@ -26,6 +26,11 @@ class Sample:
     def pytest_addoption(self, parser):
         parser.addoption("--sample", type=int)
 
+    def pytest_configure(self, config):
+        if config.getoption("sample"):
+            # The backends' own jobs run all of the property test's cases.
+            os.environ["KERAS_RNN_EXAMPLES"] = "10"
+
     def pytest_runtest_logreport(self, report):
         if report.when == "call" and report.passed:
             self.passed[report.nodeid.split("::")[0]] += 1

@@ -33,7 +33,7 @@ class RaggedInputTest(testing.TestCase):
 
     def test_bidirectional_subclass_that_pads(self):
         class Padding(layers.Bidirectional):
-            def call(self, sequences):
+            def call(self, sequences, initial_state=None):
                 return super().call(sequences.to_tensor())
 
         y = Padding(layers.LSTM(2))(tf.ragged.constant(ROWS, ragged_rank=1))

@@ -32,9 +32,9 @@ LAYERS = {
 
 
 class SimulatedPlainCellsTest(GPUTestCase):
-    @pytest.mark.skipif(config.backend() != "torch", reason="torch only")
     @parameterized.parameters("relu", (ops.relu,))
     def test_either_relu_reaches_the_kernel(self, relu):
+        self.skip_without_kernel("GRU")
         layer = layers.SimpleRNN(3, relu)
         actual = layer(X)
         self.assertEqual(self.kernel.forward, 1)
