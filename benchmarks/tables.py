@@ -82,7 +82,8 @@ def _cells(section: str, row: Row) -> dict[str, str]:
         cells["steps per call"] = str(row.details["steps_per_call"])
         cells["start-up cost"] = f"{row.details['start_up_seconds']:.1f} s"
         steps = row.details["steps_to_repay"]
-        cells["steps to repay"] = "never" if steps is None else str(steps)
+        break_even = "never" if steps is None else str(steps)
+        cells["batches to break even"] = break_even
         cells["tuning chose"] = ", ".join(chosen)
     if tuning := row.details.get("tuning"):
         cells["winner"] = tuning["winner"]
