@@ -36,7 +36,7 @@ check() (
         # It lacks private functions, so only the loop runs.
         tensorflow==2.12.*)
             tests=("$layers"/{same_answer,plain_cells}_test.py)
-            words="not Simulated"
+            words="not (Simulated or skips_the_generic_loop)"
             packages+=("numpy<2" "jax<0.4.15")
             ;;
         # Its converter aborts on any Keras 3 model, and tf.custom_gradient
