@@ -1,5 +1,6 @@
 """A model as a plain tree of parts, whether it is live or in a file."""
 
+import collections
 import dataclasses
 from collections.abc import Iterator
 from collections.abc import Mapping
@@ -10,6 +11,14 @@ from keras.src.backend.common.cudnn import Blocker
 RECURRENT = frozenset(
     "RNN LSTM GRU SimpleRNN ConvLSTM1D ConvLSTM2D ConvLSTM3D".split()
 )
+
+
+def unique_path(path: str, uses: collections.Counter[str]) -> str:
+    """Tells apart layers with the same name, as in "lstm" and "lstm#2"."""
+    uses[path] += 1
+    if uses[path] == 1:
+        return path
+    return unique_path(f"{path}#{uses[path]}", uses)
 
 
 @dataclasses.dataclass(eq=False)

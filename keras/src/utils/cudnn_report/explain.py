@@ -38,7 +38,8 @@ def explain_cudnn(
         - `layers`: an entry for each distinct `LSTM` or `GRU`, with its
             `path`, `blockers`, the `costs` of their fixes, `uses_cudnn`,
             `would_use_with_gpu`, `last_runtime`, and a verdict each for
-            `training` and `inference` that says what it `runs_on`.
+            `training` and `inference` that says what it `runs_on`. If
+            two layers would have the same path, the second ends in `"#2"`.
         - `cell_layers`: the same for each `RNN` of `LSTMCell` or `GRUCell`.
         - `other_layers`: the same for any other recurrent layer.
         - `not_examined`: the parts that may hide recurrent layers.

@@ -72,6 +72,18 @@ class ExplainCudnnTest(testing.TestCase):
         )
         self.assertEmpty(model.weights)
 
+    def test_layers_with_the_same_name_keep_their_own_verdicts(self):
+        model = models.Model(name="m")
+        model.parts = [
+            layers.Bidirectional(layers.LSTM(2, activation, name="l"), name=n)
+            for activation, n in (("relu", "b"), ("tanh", "b"), ("elu", "b#2"))
+        ]
+        text = text_of(model, backend="torch")
+        self.assertIn(" b (Bidirectional LSTM) │ no ", text)
+        self.assertIn(" b#2 (Bidirectional LSTM) │ yes* ", text)
+        self.assertIn(" b: - activation='relu'", text)
+        self.assertIn(" b#2#2: - activation='elu'", text)
+
     def test_functional_model(self):
         x, lstm = layers.Input((3, 4)), layers.LSTM(2, "relu", name="lstm")
         inner = models.Model(x, lstm(x) + lstm(x), name="inner")

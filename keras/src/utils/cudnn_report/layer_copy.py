@@ -11,6 +11,7 @@ from keras.src import layers
 from keras.src import tree
 from keras.src.api_export import get_name_from_symbol
 from keras.src.backend.common.recurrent import mask_propagation
+from keras.src.layers.preprocessing.index_lookup import IndexLookup
 from keras.src.saving import object_registration
 from keras.src.utils import python_utils
 
@@ -82,7 +83,7 @@ def fill(old: Any, new: Any) -> list[tuple[Any, Any]]:
     pairs = list(zip(olds, news))
     for source, target in pairs:
         _check_same_settings(source, target)
-        if source.built or source.weights:
+        if source.built or source.weights or isinstance(source, IndexLookup):
             fill_own_state(source, target)
         copy_settings(source, target)
     return pairs
@@ -113,7 +114,11 @@ def _plain_attributes(layer: Any) -> dict[str, Any]:
 
 
 def fill_own_state(old: Any, new: Any) -> None:
-    """Copies by saving and loading, which carries a vocabulary too."""
+    """Copies the weights, and any other state that the layer saves."""
+    if _saves_like(old, layers.TextVectorization):
+        return  # Its vocabulary is in a sublayer, which is copied in its turn.
+    if _saves_like(old, IndexLookup):
+        return _copy_vocabulary(old, new)
     store: dict[str, Any] = {}
     old.save_own_variables(store)
     # JAX frees a buffer when it trains on it, so the two must not share one.
@@ -123,6 +128,23 @@ def fill_own_state(old: Any, new: Any) -> None:
             old.save_assets(folder)
             new.load_assets(folder)
     copy_states(old, new)
+
+
+def _saves_like(layer: Any, base: type) -> bool:
+    """Whether `layer` is a `base` that saves nothing of its own besides."""
+    return isinstance(layer, base) and all(
+        getattr(type(layer), name) is getattr(base, name)
+        for name in ("save_own_variables", "save_assets")
+    )
+
+
+def _copy_vocabulary(old: Any, new: Any) -> None:
+    """Avoids Keras's vocabulary file, which cannot hold a line break."""
+    # The table never changes, since `adapt` makes a new one, so it is shared.
+    new.lookup_table = old.lookup_table
+    new._frozen_vocab_size = old._frozen_vocab_size
+    if hasattr(old, "idf_weights_const"):
+        new.load_own_variables({"idf_weights": old.idf_weights_const.numpy()})
 
 
 def copy_states(old: Any, new: Any) -> None:

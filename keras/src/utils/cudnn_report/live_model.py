@@ -1,11 +1,13 @@
 """Turns a model that is in memory into parts."""
 
+import collections
 from typing import Any
 
 from keras.src.api_export import get_name_from_symbol
 from keras.src.backend.common.cudnn import Blocker
 from keras.src.layers.layer import Layer
 from keras.src.utils.cudnn_report.architecture import Part
+from keras.src.utils.cudnn_report.architecture import unique_path
 
 _NOT_BUILT = Blocker(
     "config",
@@ -17,10 +19,12 @@ _NOT_BUILT = Blocker(
 
 def from_layer(root: Layer) -> Part:
     parts: dict[int, Part] = {}
+    uses: collections.Counter[str] = collections.Counter()
 
     # Paths are made here, since `layer.path` is `None` until a layer is built.
     def visit(layer: Any, path: str) -> Part:
         if id(layer) not in parts:
+            path = unique_path(path, uses)
             part = Part(path, type(layer).__name__, _kind(layer), layer)
             parts[id(layer)] = part
             if _may_create_layers(part):

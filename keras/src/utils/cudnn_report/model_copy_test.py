@@ -107,6 +107,40 @@ class ModelCopyTest(testing.TestCase):
         model = models.Sequential([L.Input((), dtype="string"), words])
         self.assertCopies(model, ops.array(["c a b"]))
 
+    @pytest.mark.skipif(config.backend() != "tensorflow", reason="Needs TF")
+    def test_vocabulary_with_line_breaks(self):
+        text = ["to be\nor\r\nnot\u2028"]
+        weighted = {"output_mode": "tf_idf", "pad_to_max_tokens": True}
+        for options in ({}, weighted):
+            letters = L.TextVectorization(20, None, "character", **options)
+            letters.adapt(text)
+            self.assertCopies(letters, ops.array(text))  # It is not built yet.
+            self.assertCopies(letters, ops.array(text))
+
+    @pytest.mark.skipif(config.backend() != "tensorflow", reason="Needs TF")
+    def test_vocabulary_in_another_encoding(self):
+        words = ops.array(["café".encode("latin-1")], "string")
+        lookup = L.StringLookup(encoding="latin-1")
+        lookup.adapt(words)
+        self.assertCopies(lookup, words)
+
+    @pytest.mark.skipif(config.backend() != "tensorflow", reason="Needs TF")
+    def test_vocabulary_that_is_still_empty(self):
+        for lookup, tokens in (
+            (L.IntegerLookup(), [7]),
+            (L.StringLookup(), ["a"]),
+            (L.TextVectorization(), ["a"]),
+            (L.TextVectorization(9, output_mode="tf_idf"), ["a"]),
+        ):
+            lookup.build((None,))
+            copier = copier_of(lookup)
+            new = copier.run()
+            self.assertEqual(copier.uncopied, {})
+            self.assertEqual(new.get_vocabulary(), lookup.get_vocabulary())
+            new.adapt(tokens)
+            self.assertNotIn(tokens[0], lookup.get_vocabulary())
+            self.assertEqual(new.get_vocabulary()[-1:], tokens)
+
     def test_graph_keeps_its_form(self):
         a, b = L.Input((3, 2), name="a"), L.Input((3, 2), name="b")
         shared = L.Dense(2, name="shared")

@@ -3,6 +3,7 @@
 Nothing that the file names is imported or called.
 """
 
+import collections
 import os
 import re
 from collections.abc import Iterator
@@ -13,6 +14,7 @@ from keras.src.backend.common.recurrent import mask_propagation
 from keras.src.utils.cudnn_report import config_reader
 from keras.src.utils.cudnn_report.architecture import RECURRENT
 from keras.src.utils.cudnn_report.architecture import Part
+from keras.src.utils.cudnn_report.architecture import unique_path
 from keras.src.utils.cudnn_report.config_reader import UnreadableModelError
 from keras.src.utils.cudnn_report.layer_names import KINDS
 
@@ -108,6 +110,7 @@ class _Reader:
         self.defaults = defaults
         self.count = 0
         self.shared: dict[int, Part] = {}
+        self.uses: collections.Counter[str] = collections.Counter()
 
     def read(self, entry: Config, parent: str, depth: int) -> Part:
         if entry.get("shared_object_id") in self.shared:
@@ -134,7 +137,8 @@ class _Reader:
         if kind in (*DEFAULTS, "RNN", "StackedRNNCells"):
             config = config | {"compute_dtype": _dtype(config.get("dtype"))}
         config = config | mask_propagation.recorded_in(entry)
-        part = Part(parent + name, type_name, kind, saved=config)
+        path = unique_path(parent + name, self.uses)
+        part = Part(path, type_name, kind, saved=config)
         part.why_unknown = None if kind else _CUSTOM
         part.children = [
             self.read(child, f"{part.path}/", depth + 1)

@@ -101,6 +101,12 @@ class SavedArchitectureTest(FileTestCase):
                     explain_cudnn(source, backend).to_dict(), expected
                 )
 
+    def test_layers_with_the_same_name_get_different_paths(self):
+        plain = {"units": 2, "recurrent_activation": "sigmoid"}
+        twins = [entry("LSTM", unroll=True, **plain), entry("LSTM", **plain)]
+        text = json.dumps(entry("Custom", "m", held=twins))
+        self.assertEqual(verdicts(text), [("m/x", ["unroll"]), ("m/x#2", [])])
+
     def test_arguments_alone_give_the_live_verdict(self):
         half = {"dtype": "mixed_float16"}
         for layer in (
