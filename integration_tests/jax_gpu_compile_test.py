@@ -77,7 +77,7 @@ class Program:
         for layer, own in zip(self.stack, weights, strict=True):
             others = [v.numpy() for v in layer.non_trainable_variables]
             is_last = self.masked and layer is self.stack[-1]
-            options = {"mask": mask} if is_last else {}
+            options = {"mask": mask, "training": True} if is_last else {}
             x = layer.stateless_call(own, others, x, **options)[0]
         return x
 

@@ -136,17 +136,23 @@ def _with_callback(notify: Callable[..., None]) -> Callable[..., Lowering]:
     """Passes the lengths through the host. A CPU then runs synchronously."""
 
     def lower(lowering: Lowering, context: Any, *values: Any, **p: Any) -> Any:
-        def relay(lengths: Array) -> Array:
+        def relay(lengths: Array, *_: Array) -> Array:
             notify(len(values) == 5, lengths)
             return lengths
+
+        def call_back(lengths: Array, *others: Array) -> list[Array]:
+            # With only the lengths, XLA would merge two kernels' callbacks.
+            samples = [operand.ravel()[:1] for operand in others]
+            return [jax.pure_callback(relay, lengths, lengths, *samples)]
 
         platforms = context.module_context.platforms
         if "cuda" in platforms and jax.default_backend() != "gpu":
             return lowering(context, *values, **p)
-        aval = context.avals_in[-1:]
-        lengths = mlir.lower_fun(
-            lambda n: [jax.pure_callback(relay, n, n)], multiple_results=True
-        )(context.replace(avals_in=aval, avals_out=aval), values[-1])
+        avals = [context.avals_in[-1], *context.avals_in[:3]]
+        inner = context.replace(avals_in=avals, avals_out=avals[:1])
+        lengths = mlir.lower_fun(call_back, multiple_results=True)(
+            inner, values[-1], *values[:3]
+        )
         return lowering(context, *values[:-1], *lengths, **p)
 
     return lambda lowering: lambda *a, **p: lower(lowering, *a, **p)

@@ -1,3 +1,5 @@
+import contextlib
+
 import numpy as np
 import pytest
 from absl.testing import parameterized
@@ -42,6 +44,17 @@ class SimulatedJaxKernelTest(GPUTestCase):
         self.assertAllSame(pullback(actual), expected_pullback(actual))
         self.assertEqual((self.kernel.forward, self.kernel.backward), (1, 1))
         self.assertTrue(np.isnan(pullback(actual)[0]).any())
+
+    def test_the_real_gpus_counter_tells_two_calls_apart(self):
+        passes = []
+        count = simulated_gpu_jax._with_callback(lambda *_: passes.append(1))
+        x, *rest = operands()
+        with contextlib.ExitStack() as stack:
+            simulated_gpu_jax._wrap_lowerings(stack, "cpu", count)
+            jax.jit(lambda x, n: [kernel(y, *rest, n) for y in (x, -x)])(
+                x, LENGTHS
+            )
+        self.assertLen(passes, 2)
 
     def test_has_run_when_the_call_returns(self):
         large = jax.numpy.ones((600, 600))

@@ -19,10 +19,11 @@ NEED_RETRAINING: dict[str, Any] = {
 
 def python_call(codes: Iterable[str]) -> str | None:
     """Returns the call that removes the most of these blockers, if any."""
-    found = set(codes)
-    if found & NEED_RETRAINING.keys():
+    # torch.compile traces this, and torch 2.11 cannot trace `set & keys()`.
+    found = list(codes)
+    if any([code in NEED_RETRAINING for code in found]):
         return "keras.utils.convert_to_cudnn(model, retrain=True)"
-    if found & SAFE.keys():
+    if any([code in SAFE for code in found]):
         return "keras.utils.convert_to_cudnn(model)"
     return None
 

@@ -17,9 +17,13 @@ CELL_TYPES: dict[str | None, CellType] = {
     "SimpleRNN": "simple",
     "SimpleRNNCell": "simple",
 }
-# What `limits` asks of a call, in words.
+# What a call must meet for each backend to pick cuDNN, in words.
 _CONDITIONS = {
-    "jax": ("is on the GPU", "is not under vmap or export"),
+    "jax": (
+        "is on the GPU",
+        "has no mask in inference",
+        "is not under vmap or export",
+    ),
     "tensorflow": ("is on the GPU", "is not compiled by XLA"),
     "torch": ("is on the GPU", "is not traced, compiled or transformed"),
 }

@@ -94,6 +94,11 @@ class Cudnn(Implementation):
     def unsupported(self, spec: Spec) -> list[Blocker]:
         return [*spec.vetoes, *_kernel_blockers(spec)]
 
+    def is_worthwhile(self, spec: Spec) -> bool:
+        # With a mask, the kernel gains only in the backward pass. On an H100,
+        # its forward pass took 1.3 to 1.6 times as long as the compiled loop.
+        return spec.training or not spec.masked
+
     def run(self, call: RNNCall) -> RNNResult:
         call = call.with_bias().with_tensors()
         if call.mask is not None:

@@ -53,7 +53,8 @@ class CudnnLimitsTest(testing.TestCase):
         mapped = jax.vmap(lambda x: layer(x))(X[None])[0]
         self.assertAllClose(mapped, twin(X), atol=1e-5)
         mask = X[..., 0] > 0
-        self.assertAllClose(layer(X, mask=mask), twin(X, mask=mask), atol=1e-5)
+        actual = layer(X, mask=mask, training=True)
+        self.assertAllClose(actual, twin(X, mask=mask), atol=1e-5)
         self.assertEqual((layer.last_runtime, kernel.forward), ("loop", 1))
         layer.use_cudnn = True
         self.assertEqual(self.codes(layer, mask=mask), ["amd_gpu", "mask"])

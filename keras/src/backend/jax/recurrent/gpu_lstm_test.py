@@ -10,6 +10,9 @@ from keras.src import models
 from keras.src import ops
 from keras.src.backend import config
 from keras.src.backend.common.cudnn import CudnnUnavailableError
+from keras.src.backend.common.recurrent.cudnn_fallback import (
+    cudnn_fallback_scope,
+)
 from keras.src.testing.gpu_test_case import GPUTestCase
 from keras.src.testing.gpu_test_case import twin_on_loop
 from keras.src.testing.subprocess_utils import run_python
@@ -29,7 +32,7 @@ def pair(**kwargs):
 
 
 def jitted(layer):
-    return jax.jit(lambda x: layer(x, mask=MASK))
+    return jax.jit(lambda x: layer(x, mask=MASK, training=True))
 
 
 def gradient(function):
@@ -59,6 +62,18 @@ class SimulatedPlacementTest(GPUTestCase):
         )
         self.assertEqual(layer.last_runtime, "cudnn")
         self.assertEqual((self.kernel.forward, self.kernel.backward), (1, 1))
+
+    def test_masked_inference_takes_the_loop_unless_cudnn_is_required(self):
+        layer, twin = pair()
+        with cudnn_fallback_scope("error"):
+            self.assertAllSame(layer(X, mask=MASK), twin(X, mask=MASK))
+            graphs = [
+                str(jax.make_jaxpr(lambda x: f(x, mask=MASK))(X))
+                for f in (layer, twin)
+            ]
+        self.assertEqual(*graphs)
+        self.assertEqual((layer.last_runtime, self.kernel.forward), ("loop", 0))
+        self.assertKernelMatchesLoop(pair(use_cudnn=True)[0], X, mask=MASK)
 
     @parameterized.parameters(*TRANSFORMS)
     def test_transform_around_jit(self, name):
@@ -127,8 +142,8 @@ class SimulatedPlacementTest(GPUTestCase):
             others = [v.value for v in layer.non_trainable_variables]
 
             def call(w, x):
-                mask = x[..., 0] > -1
-                return layer.stateless_call(w, others, x, mask=mask)[0]
+                options = {"mask": x[..., 0] > -1, "training": True}
+                return layer.stateless_call(w, others, x, **options)[0]
 
             def gradient(f):
                 w = [v.value for v in layer.trainable_variables]

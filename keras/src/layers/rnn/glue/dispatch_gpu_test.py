@@ -85,6 +85,8 @@ class SimulatedDispatchTest(GPUTestCase):
 
         if "mask" in call:
             call = {"mask": ops.convert_to_tensor(call["mask"], "bool")}
+            # With a mask, JAX prefers its loop unless the layer is training.
+            call["training"] = config.backend() == "jax"
         try:
             self.assertTrue(runs_kernel(make(True)))
             unblocked = True

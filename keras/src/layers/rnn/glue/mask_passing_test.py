@@ -326,7 +326,7 @@ class SimulatedMaskPassingTest(GPUTestCase):
     def test_every_layer_stays_on_cudnn(self):
         turn_on(self)
         model = chain(L.Bidirectional(steps()), steps(), L.LSTM(2))
-        padded = ops.convert_to_numpy(model(pad(IDS)))
+        padded = ops.convert_to_numpy(model(pad(IDS), training=True))
         self.assertGreaterEqual(self.kernel.forward, 3)
         runtimes = {
             layer.last_runtime

@@ -48,7 +48,7 @@ class SimulatedPlainCellsTest(GPUTestCase):
         flags = ("go_backwards", "return_sequences", "return_state")
         layer = LAYERS[name](**dict.fromkeys(flags, everything))
         self.assertKernelMatchesLoop(
-            layer, X, mask=MASK if everything else None
+            layer, X, mask=MASK if everything else None, training=everything
         )
         self.assertEqual(self.kernel.forward, 1 + (name in ("stack", "mixed")))
         self.assertEqual(layer.last_runtime, "cudnn")

@@ -38,6 +38,8 @@ TOLERANCES = {
     "float16": 2e-2,
     "bfloat16": 1.5e-1,
 }
+# Real cuDNN rounds more coarsely. On an H100, its gradients erred by 2.1e-5.
+REAL_GPU_FLOAT32_TOLERANCE = 5e-5
 # A value that is listed more often is drawn more often.
 CHOICES = {
     "cell": ["LSTM", "LSTM", "GRU"],
@@ -281,7 +283,15 @@ class SameAnswerPropertyTest(testing.TestCase):
     def test_real_gpu(self):
         if not backend.rnn.is_cudnn_available():
             self.skipTest("Needs a GPU")
-        self.check_cases(gpu_test_case.real_gpu, always=True)
+        # Entering this for each case would make JAX compile every op again.
+        kernel = self.enterContext(gpu_test_case.real_gpu())
+
+        def count_from_zero():
+            kernel.forward = 0
+            return contextlib.nullcontext(kernel)
+
+        with mock.patch.dict(TOLERANCES, float32=REAL_GPU_FLOAT32_TOLERANCE):
+            self.check_cases(count_from_zero, always=True)
 
     def check_cases(self, gpu, always=False):
         runtimes = collections.Counter()
@@ -297,6 +307,7 @@ class SameAnswerPropertyTest(testing.TestCase):
         )
         @hypothesis.given(CASES)
         @hypothesis.example(HOLES)
+        @hypothesis.example(HOLES._replace(training=True))
         @hypothesis.example(HOLES._replace(training=True, dropout=0.4))
         def check(case):
             hypothesis.note(case)

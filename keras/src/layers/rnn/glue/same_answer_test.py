@@ -54,12 +54,15 @@ class Checks:
 
     def test_padding_repeats_the_last_output(self):
         layer = lstm(return_sequences=True)
-        self.assertValues(layer(X, mask=MASK), [0.370, 0.817, 0.817])
+        for training in (False, True):
+            outputs = layer(X, mask=MASK, training=training)
+            self.assertValues(outputs, [0.370, 0.817, 0.817])
         self.assertTookFastestPath(layer)
 
     def test_zero_output_for_a_masked_last_step(self):
         layer = lstm(zero_output_for_mask=True)
-        self.assertValues(layer(X, mask=MASK), [0])
+        for training in (False, True):
+            self.assertValues(layer(X, mask=MASK, training=training), [0])
         self.assertTookFastestPath(layer)
 
     def test_dropout(self):
@@ -169,7 +172,7 @@ class SimulatedSameAnswerTest(Checks, GPUTestCase):
 
     def test_masks_of_other_forms_reach_the_kernel(self):
         for mask in (MASK.astype("int32"), MASK[..., None]):
-            self.assertKernelMatchesLoop(lstm(), X, mask=mask)
+            self.assertKernelMatchesLoop(lstm(), X, mask=mask, training=True)
 
     def test_dropout_reaches_the_kernel(self):
         x = np.random.default_rng(0).normal(size=(5, 3, 7)).astype("float32")
