@@ -1,7 +1,6 @@
 """pip_build.py, on a small synthetic release and series."""
 
 import shutil
-import zipfile
 from pathlib import Path
 
 import pip
@@ -57,18 +56,6 @@ class TestWheel:
         assert b"line_20 = 'extended'\n" in wheel[FEATURE]
 
     def test_install_replaces_keras_and_pytest_checks_it(self, checkout):
-        with zipfile.ZipFile(
-            checkout.index / "keras_test_dependency-1-py3-none-any.whl", "w"
-        ) as wheel:
-            info = "keras_test_dependency-1.dist-info"
-            wheel.writestr("dependency.py", "")
-            wheel.writestr(f"{info}/RECORD", "")
-            wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\n")
-            wheel.writestr(
-                f"{info}/METADATA",
-                "Metadata-Version: 2.1\nName: keras-test-dependency\n"
-                "Version: 1\n",
-            )
         venv = checkout.home / "venv"
         checkouts.python("-m", "venv", "--without-pip", venv)
         (site,) = venv.glob("lib/*/site-packages")
@@ -121,20 +108,16 @@ class TestRelease:
         (cache / "keras-1.0.tar.gz").write_text("truncated")
         shutil.copy(archive, checkout.index / "keras-1.0.tar.gz")
         checkout.run("--edit")
-        assert contents(cache) == contents(checkout.index)
+        assert sorted(contents(cache)) == [
+            "keras-1.0.tar.gz",
+            PROJECT.setuptools.filename,
+        ]
         shutil.rmtree(checkout.index)
         assert LAYER in checkout.build()
 
-    def test_unreachable(self, checkout, archive):
-        error = checkout.error()
-        assert "could not download keras-1.0.tar.gz" in error
-        assert "--release" in error
+    def test_local_copy_needs_no_index(self, checkout, archive):
+        assert "--release" in checkout.error()
         assert LAYER in checkout.build("--release", archive.name)
-
-    def test_wrong_hash_on_the_index(self, checkout, archive):
-        (checkout.index / "keras-1.0.tar.gz").write_text("something else")
-        assert "Expected sha256" in checkout.error()
-        assert not list(checkout.home.glob("cache/keras-cudnn/keras*"))
 
     def test_wrong_or_missing_local_copy(self, checkout, archive):
         assert "absent.tgz" in checkout.error("--release", "absent.tgz")

@@ -4,6 +4,7 @@ import hashlib
 import io
 import shutil
 import tarfile
+import zipfile
 
 from integration_tests import checkouts
 from integration_tests.checkouts import PROJECT
@@ -22,12 +23,10 @@ Add a feature
 |---|---|"""
 FIRST = "patches/0001-Add-a-feature.patch"
 SECOND = "patches/0002-Extend-it.patch"
-# The backend lets `pip download` read the metadata without setuptools.
 _PYPROJECT = """\
 [build-system]
-requires = []
-build-backend = "backend"
-backend-path = ["."]
+requires = ["setuptools"]
+build-backend = "setuptools.build_meta"
 
 [project]
 name = "keras"
@@ -38,15 +37,6 @@ dependencies = ["keras-test-dependency"]
 "" = "."
 "keras" = "keras/api"
 "keras.src" = "keras/src"
-"""
-_BACKEND = """\
-import pathlib, shutil
-
-def prepare_metadata_for_build_wheel(directory, config_settings=None):
-    info = pathlib.Path(directory, "keras.dist-info")
-    info.mkdir()
-    shutil.copy("PKG-INFO", info / "METADATA")
-    return info.name
 """
 
 
@@ -78,6 +68,18 @@ class Checkout:
         checkout.index.mkdir()
         builder = PROJECT.setuptools
         (checkout.index / builder.filename).write_bytes(builder.read())
+        with zipfile.ZipFile(
+            checkout.index / "keras_test_dependency-1-py3-none-any.whl", "w"
+        ) as wheel:
+            info = "keras_test_dependency-1.dist-info"
+            wheel.writestr("dependency.py", "")
+            wheel.writestr(f"{info}/RECORD", "")
+            wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\n")
+            wheel.writestr(
+                f"{info}/METADATA",
+                "Metadata-Version: 2.1\nName: keras-test-dependency\n"
+                "Version: 1\n",
+            )
         checkout.pin_release("1.0")
         return checkout
 
@@ -116,7 +118,6 @@ class Checkout:
             ),
             "pyproject.toml": _PYPROJECT.format(version),
             "keras.egg-info/top_level.txt": "keras\n",
-            "backend.py": _BACKEND,
             "keras/api/__init__.py": f"__version__ = '{version}'\n",
             "keras/src/__init__.py": "",
             LAYER: layer,

@@ -1,4 +1,4 @@
-"""The real wheel, and each way to install it from outside the checkout."""
+"""The real wheel, and each way to install it without a network."""
 
 import shutil
 import sys
@@ -17,20 +17,6 @@ INSTALLERS = {
     "pip": ["pip", "install", "--no-compile"],
     "uv": ["uv", "pip", "install", "--python", sys.executable],
 }
-
-
-@pytest.fixture
-def source(tmp_path):
-    """The working files in a repository, whether or not they are committed."""
-    source = tmp_path / "source"
-    checkouts.copy_from_root(
-        source,
-        *("keras", "keras_cudnn", "patches", "tools", "pip_build.py"),
-        *("pyproject.toml", "setup.cfg", "LICENSE"),
-        *(".gitattributes", ".gitignore"),
-    )
-    checkouts.commit_everything(source)
-    return source
 
 
 @pytest.fixture(scope="module")

@@ -14,7 +14,7 @@ all_jobs=(lint tensorflow stock jax series programs torch tooling numpy types)
 
 check() {
     local series=integration_tests/series_test.py
-    local tooling=(integration_tests/{build,types,wheel}_test.py)
+    local tooling=(integration_tests/{build,install,types,wheel}_test.py)
     # These run together, because they share the processes of stock Keras.
     local stock=(integration_tests/{differential,export,memory}_test.py
         integration_tests/{traced_graph,consumers}_test.py)

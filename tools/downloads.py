@@ -3,14 +3,12 @@
 import contextlib
 import hashlib
 import os
-import subprocess
-import sys
-import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
 from tools.errors import PatchSetError
 from tools.errors import listing
+from tools.pip_download import download
 
 
 class Pin(NamedTuple):
@@ -42,28 +40,7 @@ class Pin(NamedTuple):
         return path.read_bytes()
 
     def _download(self) -> bytes:
-        with tempfile.TemporaryDirectory() as directory:
-            # Given the hash, pip checks it before it runs an archive's code.
-            Path(directory, "pin.txt").write_text(
-                f"{self.requirement} --hash=sha256:{self.sha256}\n"
-            )
-            result = subprocess.run(
-                [sys.executable, "-m", "pip", "download", "--quiet"]
-                + ["--no-deps", "--no-binary=keras", "--retries=2"]
-                + ["--disable-pip-version-check", "--no-input", "-rpin.txt"],
-                cwd=directory,
-                capture_output=True,
-                errors="replace",
-            )
-            if result.returncode:
-                reason = result.stderr.strip().splitlines()[-4:]
-                raise PatchSetError(
-                    f"pip could not download {self.filename}:{listing(reason)}"
-                    "\nCheck the network and pip's index. Or name a copy of "
-                    "the release with --release FILE or KERAS_RELEASE_ARCHIVE,"
-                    " with the pinned setuptools wheel beside it."
-                )
-            content = Path(directory, self.filename).read_bytes()
+        content = download(self.requirement, self.sha256)
         # If the cache cannot be written, the next build just downloads again.
         with contextlib.suppress(OSError):
             self.cached.parent.mkdir(parents=True, exist_ok=True)
