@@ -2,6 +2,8 @@
   name: Keras models can use cuDNN
   description: Fails if the arguments of a saved LSTM or GRU rule out cuDNN.
   language: python
-  entry: keras-cudnn --quiet
-  files: \.(keras|h5|hdf5)$
-  exclude: \.weights\.h5$
+  entry: keras-cudnn --quiet --skip-non-models
+  # An unzipped model has any name, and is found by its config.json.
+  files: (?i)\.(keras|h5|hd5|hdf|hdf5|json|model)$
+  # Otherwise the files of one unzipped model may go to several processes.
+  require_serial: true

@@ -1,10 +1,12 @@
 """Helpers that run the tooling as a user does, in throw-away checkouts."""
 
+import importlib.util
 import os
 import shutil
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 from integration_tests import warm
 from tools.project import ROOT
@@ -80,6 +82,17 @@ def wheel_contents(wheel):
 def package_only(files):
     packages = ("keras/", "keras_cudnn/")
     return {k: v for k, v in files.items() if k.startswith(packages)}
+
+
+def link_libraries(libraries):
+    """Fills a folder with what the command needs besides Keras."""
+    libraries.mkdir(exist_ok=True)
+    for name in ("h5py", "numpy", "rich"):
+        folder = Path(importlib.util.find_spec(name).origin).parent
+        for path in folder, folder.with_name(f"{name}.libs"):
+            if path.exists() and not (libraries / path.name).exists():
+                (libraries / path.name).symlink_to(path)
+    return libraries
 
 
 def unpack_release(directory):

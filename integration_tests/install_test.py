@@ -5,6 +5,7 @@ Only the two versions of pip come from the real index. The rest is served here.
 
 import http.server
 import os
+import re
 import shutil
 import socket
 import sys
@@ -13,6 +14,7 @@ from pathlib import Path
 
 import pytest
 
+import keras
 from integration_tests import checkouts
 from integration_tests.checkouts import PROJECT
 from integration_tests.checkouts import package_only
@@ -135,6 +137,46 @@ class TestInstallers:
         offer(checkout, pips["newest"])
         uvx = "-m", "uv", "tool", "run", "--quiet"
         assert python(*uvx, "--from", checkout.root, "keras-cudnn") == "first\n"
+
+    def test_pre_commit(self, pips, checkout, source, release, tmp_path):
+        offer(checkout, pips["newest"])
+        offer_the_real_release(checkout, release)
+        work = tmp_path / "work"
+        work.mkdir()
+        blocked = keras.Sequential(
+            [keras.Input((3, 2)), keras.layers.GRU(2, "relu")]
+        )
+        blocked.save_weights(work / "a.weights.h5")
+        (work / "a.weights.h5").rename(work / "checkpoint.h5")
+        (work / "config.json").write_text('{"epochs": 3}')
+        (work / ".pre-commit-config.yaml").write_text(
+            f"repos:\n- repo: {source.as_uri()}\n"
+            f"  rev: {checkouts.git(source, 'rev-parse', 'HEAD')}\n"
+            "  hooks: [id: keras-cudnn]\n"
+        )
+        checkouts.commit_everything(work)
+        libraries = checkouts.link_libraries(tmp_path / "libraries")
+        options = {
+            "cwd": work,
+            "env": {
+                "PIP_NO_DEPS": 1,
+                "PIP_COMPILE": 0,
+                "PYTHONPATH": libraries,
+            },
+        }
+        run = "-m", "pre_commit", "run", "--all-files", "--verbose"
+        assert "Skipped 'checkpoint.h5'" in python(*run, **options)
+
+        blocked.save(work / "unzipped", zipped=False)
+        blocked.save(work / "zipped.keras")
+        blocked.save(work / "old.h5")
+        (work / "old.h5").rename(work / "OLD.H5")
+        (work / "layers.json").write_text(blocked.to_json())
+        checkouts.git(work, "add", "--all")
+        output = python(*run, **options, succeeds=False)
+        assert "exit code: 1" in output
+        failed = re.findall(r"^'(.*?)': ", output, re.MULTILINE)
+        assert failed == ["OLD.H5", "layers.json", "unzipped", "zipped.keras"]
 
 
 class Index(http.server.BaseHTTPRequestHandler):

@@ -2,10 +2,8 @@
 
 import ast
 import graphlib
-import importlib.util
 import json
 import shutil
-from pathlib import Path
 
 import pytest
 
@@ -39,13 +37,7 @@ def models(tmp_path_factory):
 
 def without_a_framework(site, *arguments, **options):
     """Runs Python with `site` and the report's dependencies, and no more."""
-    libraries = site.with_name("libraries")
-    libraries.mkdir(exist_ok=True)
-    for name in ("h5py", "numpy", "rich"):
-        folder = Path(importlib.util.find_spec(name).origin).parent
-        for path in folder, folder.with_name(f"{name}.libs"):
-            if path.exists() and not (libraries / path.name).exists():
-                (libraries / path.name).symlink_to(path)
+    libraries = checkouts.link_libraries(site.with_name("libraries"))
     variables = {"PYTHONPATH": f"{site}:{libraries}", "KERAS_BACKEND": "torch"}
     return checkouts.python("-S", *arguments, env=variables, **options)
 
@@ -74,16 +66,6 @@ def test_the_wheel_checks_without_a_framework(wheel, models, tmp_path):
 def test_the_checkout_checks_beside_stock_keras(models, tmp_path):
     checkouts.unpack_release(tmp_path / "stock")
     assert_gives_the_full_verdicts(tmp_path / "stock", models, ROOT)
-
-
-def test_the_hook_runs_the_command(models):
-    lines = (ROOT / ".pre-commit-hooks.yaml").read_text().splitlines()
-    hook = dict(line.lstrip("- ").split(": ", 1) for line in lines)
-    program, *options = hook["entry"].split()
-    assert program == "keras-cudnn"
-    arguments = "-m", "keras_cudnn", *options, models / "m.keras", "--strict"
-    output = checkouts.python(*arguments, "--backend=jax", succeeds=False)
-    assert "activation='relu'" in output
 
 
 def imports_of(path):

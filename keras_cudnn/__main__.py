@@ -13,6 +13,7 @@ from typing import Any
 
 from keras_cudnn import framework
 from keras_cudnn import rules
+from keras_cudnn.check import PASSED
 from keras_cudnn.check import UNREADABLE
 from keras_cudnn.check import Checker
 from keras_cudnn.rules import CommandError
@@ -66,6 +67,7 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
         "--fail-on-lost-masks": "exit with 1 if padding is read as data",
         "--json": "print a JSON list with one object for each file",
         "--quiet": "print only what fails",
+        "--skip-non-models": "skip a FILE that holds no model, such as weights",
     }.items():
         add(flag, action="store_true", help=text)
     add(
@@ -151,7 +153,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         results = [{"file": file, **failure} for file in options.files]
     if options.json:
         print(json.dumps(results, indent=2))
-    return max(result["status"] for result in results)
+    return max((result["status"] for result in results), default=PASSED)
 
 
 if __name__ == "__main__":

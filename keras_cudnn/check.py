@@ -5,6 +5,7 @@ decides whether they come with the whole of Keras or without a framework.
 """
 
 import argparse
+import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -29,16 +30,41 @@ class Checker:
         self.has_shown_machine = False
 
     def check_all(self, paths: list[str]) -> list[dict[str, Any]]:
+        """Returns a result for each file named, and for each model found."""
+        named = {path for path in paths if not self._is_searched(path)}
+        # Links and overlapping folders may lead to one model many times.
+        was_checked = {(os.path.realpath(path), ""): True for path in named}
         results = []
         for path in paths:
-            if found := folders.models_in(path):
-                checked = [self.check(file, True, True) for file in found]
-            else:
-                checked = [self.check(path, shows_name=len(paths) > 1)]
-            results += list(filter(None, checked)) or [
-                _unreadable(path, f"Cannot read {path!r}: it holds no model.")
-            ]
+            if path in named:
+                results.append(self.check(path, shows_name=len(paths) > 1))
+                continue
+            has_model = False
+            for find in folders.search(path):
+                # What is skipped under one name may be checked under another.
+                key = (os.path.realpath(find.path), find.why_skipped)
+                if key not in was_checked:
+                    result = self._check_find(find)
+                    was_checked[key] = bool(result)
+                    results += [result] if result else []
+                has_model |= was_checked[key]
+            if not (has_model or self.options.skip_non_models):
+                error = f"Cannot read {path!r}: it holds no model."
+                results.append(_unreadable(path, error))
         return results
+
+    def _is_searched(self, path: str) -> bool:
+        if self.options.skip_non_models:
+            return os.path.lexists(path)
+        return os.path.isdir(path)
+
+    def _check_find(self, find: folders.Find) -> dict[str, Any]:
+        if find.why_unreadable:
+            error = f"Cannot read {find.path!r}: {find.why_unreadable}"
+            return _unreadable(find.path, error)
+        if find.why_skipped:
+            return _skipped(find.path, find.why_skipped)
+        return self.check(find.path, shows_name=True, may_skip=True)
 
     def check(
         self, file: str, shows_name: bool = False, may_skip: bool = False
@@ -49,10 +75,13 @@ class Checker:
         try:
             report = self._report(file)
         except config_reader.UnreadableModelError as error:
-            # A folder's other HDF5 files are checkpoints or data sets.
-            if may_skip and config_reader.ONLY_WEIGHTS in str(error):
-                print(f"Skipped {file!r}: it holds no model.", file=sys.stderr)
-                return {}
+            # Other HDF5 files are checkpoints or data sets. A checkpoint may
+            # also be half written, or not yet fetched by Git LFS.
+            if may_skip and (
+                config_reader.ONLY_WEIGHTS in str(error)
+                or folders.has_weights_suffix(file)
+            ):
+                return _skipped(file, "it holds no model.")
             return _unreadable(file, str(error))
         if self.shows_reports and shows_name:
             print(f"\n==> {file!r} <==", flush=True)
@@ -103,6 +132,11 @@ class Checker:
             lines += [f"  - {line}" for line in lost_masks_text.lines(report)]
             failures.append("\n".join(map(printable, lines)))
         return failures
+
+
+def _skipped(file: str, why: str) -> dict[str, Any]:
+    print(f"Skipped {file!r}: {why}", file=sys.stderr)
+    return {}
 
 
 def _unreadable(file: str, error: str) -> dict[str, Any]:

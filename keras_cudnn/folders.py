@@ -1,42 +1,127 @@
-"""Finds the saved models in a folder."""
+"""Finds the saved models among other files."""
 
+import mimetypes
 import os
+import re
+import stat
 from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
 
-from keras_cudnn.rules import CommandError
+_SUFFIXES = (".keras", ".h5", ".hdf5")
+_UNZIPPED = ("config.json", "metadata.json", "model.weights.h5")
+_MEDIA = ("audio/", "image/", "text/", "video/")
+_MODEL_CLASSES = ("Functional", "Model", "Sequential")
+# A model's JSON has one of these near its start, in any order of its keys.
+_KERAS_KEY = re.compile(rb'"(batch_(input_)?shape|keras_version|trainable)":')
+_HIDDEN = "it is hidden. Name it to check it."
 
 
-def models_in(path: str) -> list[str]:
-    """Returns the models under `path`, or none if it is no folder of models."""
-    if not os.path.isdir(path):
-        return []
-    return list(_walk(path))
+class Find(NamedTuple):
+    """Something that may hold a model. At most one of the reasons is set."""
+
+    path: str
+    why_skipped: str = ""
+    why_unreadable: str = ""
 
 
-def _walk(top: str) -> Iterator[str]:
-    def refuse(error: OSError) -> None:
-        raise CommandError(f"Cannot list {error.filename!r}: {error.strerror}.")
-
-    for folder, subfolders, files in os.walk(top, onerror=refuse):
-        if _is_one_model(files):
+def search(top: str) -> Iterator[Find]:
+    """Looks at a file, or through a folder and all that it links to."""
+    if not os.path.isdir(top):
+        yield from filter(None, [_identify(top)])
+        return
+    errors: list[OSError] = []
+    entered = set()
+    walk = os.walk(top, onerror=errors.append, followlinks=True)
+    for folder, subfolders, files in walk:
+        if (real := os.path.realpath(folder)) in entered:
             subfolders.clear()
-            yield folder
             continue
-        # Hidden folders hold copies and environments, not the user's models.
-        subfolders[:] = sorted(s for s in subfolders if not s.startswith("."))
+        entered.add(real)
         for name in sorted(files):
-            if _is_model_file(name):
-                yield os.path.join(folder, name)
+            if find := _identify(os.path.join(folder, name)):
+                is_hidden = name.startswith(".")
+                yield Find(find.path, _HIDDEN) if is_hidden else find
+        # Hidden folders hold copies and environments, not the user's models.
+        hidden = {name for name in subfolders if name.startswith(".")}
+        for name in sorted(hidden):
+            yield Find(os.path.join(folder, name), _HIDDEN)
+        subfolders[:] = sorted(set(subfolders) - hidden)
+    for error in errors:
+        yield Find(error.filename, why_unreadable=f"{error.strerror}.")
 
 
-def _is_model_file(name: str) -> bool:
-    name = name.lower()
-    is_model = name.endswith((".keras", ".h5", ".hdf5"))
-    return is_model and not name.endswith(".weights.h5") and name[0] != "."
+def _identify(file: str) -> Find | None:
+    """Returns the model that `file` may be, or be a part of."""
+    path, folder = Path(file), os.path.dirname(file) or os.curdir
+    try:
+        if path.name in _UNZIPPED and _is_unzipped_model(path.parent):
+            return Find(folder)
+        is_regular = stat.S_ISREG(path.stat().st_mode)
+        if _has_model_suffix(file):
+            return Find(file)
+        if path.name == "saved_model.pb":
+            if any(map(_has_model_suffix, os.listdir(folder))):
+                return Find(file, "it is a TensorFlow SavedModel.")
+            return Find(folder)
+        return _by_content(file) if is_regular else None
+    except OSError as error:
+        why = f"{error.strerror}."
+        if os.path.islink(file):
+            why = f"it is a link to {os.readlink(file)!r}: {why}"
+        # What has no extension may be a folder of models, on an absent disk.
+        is_other = path.suffix[1:].isalpha() and not _has_model_suffix(file)
+        if is_other or has_weights_suffix(file):
+            return Find(file, why_skipped=why)
+        return Find(file, why_unreadable=why)
 
 
-def _is_one_model(names: list[str]) -> bool:
-    """Whether a folder with these files is an unzipped or exported model."""
-    is_unzipped = {"config.json", "metadata.json"} <= set(names)
-    is_exported = "saved_model.pb" in names
-    return (is_unzipped or is_exported) and not any(map(_is_model_file, names))
+def has_weights_suffix(name: str) -> bool:
+    return name.lower().endswith(".weights.h5")
+
+
+def _has_model_suffix(name: str) -> bool:
+    return name.lower().endswith(_SUFFIXES)
+
+
+def _is_unzipped_model(folder: Path) -> bool:
+    """Other programs also write a config.json and a metadata.json."""
+    config, metadata, weights = (folder / name for name in _UNZIPPED)
+    if not os.path.lexists(config):
+        return False
+    if folder.suffix == ".keras":
+        return True
+    return metadata.is_file() and (
+        os.path.lexists(weights)
+        or _start(metadata).startswith(b'{"keras_version":')
+    )
+
+
+def _by_content(file: str) -> Find | None:
+    from keras.src.utils.cudnn_report import config_reader
+
+    # Opening each file of a data set would take long.
+    if (mimetypes.guess_type(file)[0] or "").startswith(_MEDIA):
+        return None
+    start = _start(Path(file))
+    # Keras 2 wrote HDF5 under any name.
+    if start.startswith(b"\x89HDF"):
+        return Find(file)
+    if not (b'"class_name":' in start and _KERAS_KEY.search(start)):
+        return None
+    try:
+        config, _ = config_reader.read_config(Path(file))
+    except config_reader.UnreadableModelError:
+        # A damaged model must fail the check, but a script or a log must not.
+        return Find(file) if file.lower().endswith(".json") else None
+    if isinstance(config, dict) and config.get("class_name") in _MODEL_CLASSES:
+        return Find(file)
+    return Find(file, "it is not a Sequential or functional model.")
+
+
+def _start(path: Path) -> bytes:
+    """Returns how a file begins, without JSON's white space and escapes."""
+    with path.open("rb") as file:
+        # Dropping zero bytes makes UTF-16 readable, which PowerShell writes.
+        start = file.read(8192).replace(b"\0", b"")
+    return re.sub(rb"\\[nrt]|[\s\\]", b"", start)
