@@ -79,9 +79,8 @@ def call_layer(outcome, case):
         outcome.values["losses"] = to_array(sum(layer.losses))
         _update_weights_quietly(layer)
         results["after an update"] = infer(tensors, mask)
-        # The variables hold a stateful layer's states, and the dropout seeds.
         results["left behind"] = {
-            "variable": [v.value for v in layer.non_trainable_variables],
+            "variable": [v.value for v in _carried(layer)],
             "argument": tensors,
         }
         # The results are read only now, to catch a later call overwriting one.
@@ -116,6 +115,12 @@ def _states(layer, batch):
         directions = layer.forward_layer, layer.backward_layer
         return [state for each in directions for state in _states(each, batch)]
     return layer.get_initial_state(batch)
+
+
+def _carried(layer):
+    """The dropout seeds, and the states, which stock Keras does not list."""
+    seeds = [v for v in layer.non_trainable_variables if v.name != "rnn_state"]
+    return seeds + keras.tree.flatten(layer.states or [])
 
 
 def _keywords(layer, tensors, mask, training):
@@ -174,10 +179,10 @@ def _step_on_jax(layer, case, training):
 
     def loss(tensors, weights, state, mask):
         keywords = _keywords(layer, tensors, mask, training)
-        outputs, state = layer.stateless_call(
-            weights, state, tensors[0], **keywords
-        )
-        outputs = keras.tree.flatten(outputs)
+        variables = layer.trainable_variables + _carried(layer)
+        with keras.StatelessScope(zip(variables, weights + state)) as scope:
+            outputs = keras.tree.flatten(layer(tensors[0], **keywords))
+        state = [scope.get_current_value(v) for v in _carried(layer)]
         return _loss(outputs), (outputs, state)
 
     run = framework.grad(loss, (0, 1), has_aux=True) if training else loss
@@ -185,9 +190,9 @@ def _step_on_jax(layer, case, training):
 
     def step(tensors, mask):
         weights = [variable.value for variable in layer.trainable_variables]
-        state = [variable.value for variable in layer.non_trainable_variables]
+        state = [variable.value for variable in _carried(layer)]
         first, (outputs, state) = run(tensors, weights, state, mask)
-        for variable, value in zip(layer.non_trainable_variables, state):
+        for variable, value in zip(_carried(layer), state):
             variable.assign(value)
         gradients = keras.tree.flatten(first) if training else []
         return {"output": outputs, "gradient": gradients}
