@@ -103,6 +103,13 @@ class PlainCellsTest(testing.TestCase):
         for a, e in zip(tree.flatten(actual), tree.flatten(expected)):
             self.assertAllClose(a, e, atol=1e-5)
 
+    def test_a_stateful_stack_can_be_reset(self):
+        layer = LAYERS["stack"](stateful=True)
+        first = layer(X)
+        self.assertNotAllClose(layer(X), first)
+        layer.reset_states()
+        self.assertAllClose(layer(X), first)
+
     @parameterized.parameters(*LAYERS)
     def test_states_and_masks(self, name):
         layer = LAYERS[name](return_sequences=True, return_state=True)
