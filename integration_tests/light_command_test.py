@@ -27,7 +27,8 @@ def models(tmp_path_factory):
             keras.Input((3, 2)),
             layers.Masking(),
             layers.Bidirectional(both),
-            layers.RNN([layers.GRUCell(2), layers.LSTMCell(2, "relu")]),
+            layers.SimpleRNN(2, "elu", return_sequences=True),
+            layers.RNN([layers.GRUCell(2), layers.LSTMCell(2)]),
         ]
     )
     model.save(folder / "m.keras")

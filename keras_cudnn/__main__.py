@@ -19,10 +19,10 @@ from keras_cudnn.check import Checker
 from keras_cudnn.rules import CommandError
 
 STATUSES = (
-    "The exit status is 1 if the arguments of an LSTM or GRU layer rule out "
-    "cuDNN, or if custom classes may hide all recurrent layers. Other "
-    "recurrent layers, such as an RNN of cells, fail only with --strict. It is "
-    "2 if a file cannot be read or written. After --fix, it is that of OUT."
+    "The exit status is 1 if the arguments of an LSTM or GRU, or of their "
+    "cells, rule out cuDNN, or if custom classes may hide all recurrent "
+    "layers. Other reasons, such as jit_compile, fail only with --strict. It "
+    "is 2 if a file cannot be read or written. After --fix, it is that of OUT."
 )
 
 
@@ -64,9 +64,9 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     )
     for flag, text in {
         "--strict": "exit with 1 unless each recurrent layer would reach cuDNN",
-        "--fail-on-lost-masks": "exit with 1 if padding is read as data",
+        "--fail-on-lost-masks": "exit with 1 if padding may be read as data",
         "--json": "print a JSON list with one object for each file",
-        "--quiet": "print only what fails",
+        "--quiet": "print only what fails, or was not examined",
         "--skip-non-models": "skip a FILE that holds no model, such as weights",
     }.items():
         add(flag, action="store_true", help=text)

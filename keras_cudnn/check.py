@@ -7,6 +7,7 @@ decides whether they come with the whole of Keras or without a framework.
 import argparse
 import os
 import sys
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -86,7 +87,7 @@ class Checker:
         if self.shows_reports and shows_name:
             print(f"\n==> {file!r} <==", flush=True)
         status = PASSED
-        for failure in self._failures(report):
+        for failure in self._failures(file, report):
             status = FAILED
             # Unless the command is quiet, its report gives the reasons.
             text = failure if self.options.quiet else failure.splitlines()[0]
@@ -118,17 +119,23 @@ class Checker:
         text_view.show(page)
         sys.stdout.flush()
 
-    def _failures(self, report: Any) -> list[str]:
+    def _failures(self, file: str, report: Any) -> list[str]:
         from keras.src.utils.cudnn_report import lost_masks_text
         from keras.src.utils.cudnn_report.phrases import printable
 
         failures = []
-        try:
-            report.raise_if_incompatible(strict=self.options.strict)
-        except NotImplementedError as error:
-            failures.append(str(error))
-        if self.options.fail_on_lost_masks and report.lost_masks:
-            lines = [f"'{report.name}' reads padding as data."]
+        with warnings.catch_warnings(record=True, action="always") as notices:
+            try:
+                report.raise_if_incompatible(strict=self.options.strict)
+            except NotImplementedError as error:
+                failures.append(str(error))
+        for notice in [] if self.shows_reports else notices:
+            print(f"{file!r}: {notice.message}", file=sys.stderr)
+        is_in_doubt = report.lost_masks or report.masks_not_followed
+        if self.options.fail_on_lost_masks and is_in_doubt:
+            unsure = "may read padding as data: a part was not examined"
+            what = "reads padding as data" if report.lost_masks else unsure
+            lines = [f"'{report.name}' {what}."]
             lines += [f"  - {line}" for line in lost_masks_text.lines(report)]
             failures.append("\n".join(map(printable, lines)))
         return failures

@@ -112,16 +112,6 @@ def test_unknown_backend_in_the_environment(command, monkeypatch):
     assert "'pytorch', which is not installed" in errors
 
 
-def test_help_and_status_agree_on_cells(command, save, capsys):
-    path = save(keras.layers.RNN(keras.layers.LSTMCell(2, "relu")))
-    assert command(path)[0] == 0
-    assert command(path, "--strict", "--backend=torch")[0] == 1
-    with pytest.raises(SystemExit):
-        command("--help")
-    text = " ".join(capsys.readouterr().out.split())
-    assert "an RNN of cells, fail only with --strict" in text
-
-
 def test_folder(command, save, tmp_path):
     good = save(keras.layers.LSTM(2, name="a"))
     model = keras.saving.load_model(save(keras.layers.GRU(2, "relu", name="b")))
