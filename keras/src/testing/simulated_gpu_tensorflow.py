@@ -30,6 +30,7 @@ def pretend(stack: ExitStack, rocm: bool = False) -> None:
 
 
 def simulate(stack: ExitStack, kernel: SimulatedCudnn, rocm: bool) -> None:
+    _list_a_gpu(stack)
     pretend(stack, rocm)
     _keep_callbacks(stack)
     # Grappler then picks the kernel on the CPU, as it would on a GPU.
@@ -68,6 +69,18 @@ def _keep_callbacks(stack: ExitStack) -> None:
     # The mock holds every argument that it gets.
     spy = mock.patch.object(registry, "insert", wraps=registry.insert)
     stack.enter_context(spy)
+
+
+def _list_a_gpu(stack: ExitStack) -> None:
+    """Keras turns XLA on by default if it finds a GPU among all devices."""
+    real = tf.config.list_physical_devices
+
+    def devices(device_type: str | None = None) -> list[Any]:
+        gpus = [] if device_type else [tf.config.PhysicalDevice("gpu", "GPU")]
+        return real(device_type) + gpus
+
+    patch = mock.patch.object(tf.config, "list_physical_devices", devices)
+    stack.enter_context(patch)
 
 
 def _replace(stack: ExitStack, name: str, op: Callable[..., Any]) -> None:

@@ -15,6 +15,8 @@ NEED_RETRAINING: dict[str, Any] = {
     "recurrent_activation": "sigmoid",
     "reset_after": True,
 }
+# An activation that only gets its plain name keeps the predictions too.
+RESPELLED = "respelled"
 
 
 def python_call(codes: Iterable[str]) -> str | None:
@@ -23,7 +25,7 @@ def python_call(codes: Iterable[str]) -> str | None:
     found = list(codes)
     if any([code in NEED_RETRAINING for code in found]):
         return "keras.utils.convert_to_cudnn(model, retrain=True)"
-    if any([code in SAFE for code in found]):
+    if any([code in SAFE or code == RESPELLED for code in found]):
         return "keras.utils.convert_to_cudnn(model)"
     return None
 

@@ -8,6 +8,7 @@ from typing import Literal
 from typing import NamedTuple
 
 from keras.src.backend.common import convertible
+from keras.src.backend.common import respelling
 
 Activation = Callable[..., Any] | str | None
 Kind = Literal["config", "environment", "input"]
@@ -77,6 +78,10 @@ class Blocker(NamedTuple):
     fix: str
 
 
+class Respelled(Blocker):
+    """An activation that only needs its plain name, which changes no result."""
+
+
 class CudnnUnavailableError(NotImplementedError, ValueError):
     """cuDNN was required but cannot run. `blockers` lists every reason."""
 
@@ -89,8 +94,19 @@ class CudnnUnavailableError(NotImplementedError, ValueError):
 
 
 def advice(blocker: Blocker) -> str:
+    if isinstance(blocker, Respelled):
+        return f"{blocker.message} {blocker.fix} Cost: nothing."
     cost = f" Cost: {COSTS[blocker.code]}." if blocker.code in COSTS else ""
     return f"{blocker.message} {blocker.fix}{cost}"
+
+
+def converter_code(blocker: Blocker) -> str:
+    """Returns the code by which `convertible` knows the blocker's fix."""
+    return (
+        convertible.RESPELLED
+        if isinstance(blocker, Respelled)
+        else blocker.code
+    )
 
 
 def describe(subject: str, blockers: Sequence[Blocker]) -> str:
@@ -100,7 +116,7 @@ def describe(subject: str, blockers: Sequence[Blocker]) -> str:
     for kind, heading in HEADINGS.items():
         if group := [f"  - {advice(b)}" for b in blockers if b.kind == kind]:
             lines += [f"{heading}:", *group]
-    lines += convertible.pointer([blocker.code for blocker in blockers])
+    lines += convertible.pointer([converter_code(b) for b in blockers])
     return "\n".join(lines)
 
 
@@ -157,6 +173,9 @@ def _is_activation(value: Any, name: str, native: Any = None) -> bool:
 
 
 def _argument(name: str, value: object, limit: str, fix: object) -> Blocker:
+    if isinstance(fix, str) and respelling.plain_name(value) == fix:
+        message = f"{name} is {fix!r} in a form that cuDNN does not recognize."
+        return Respelled("config", name, message, f"Use {name}={fix!r}.")
     if getattr(value, "__name__", None) == fix:
         # This is another library's function of the same name.
         value = f"{value.__module__}.{fix}"
@@ -185,6 +204,9 @@ def config_blockers(
         if _is_activation(activation, "relu"):
             activation = "tanh"
     found = []
+    if cell_type == "simple" and respelling.plain_name(activation) == "relu":
+        found.append(_argument("activation", activation, "", "relu"))
+        activation = "tanh"
     if not _is_activation(activation, "tanh", native[0]):
         limit = "only implements 'tanh'"
         found.append(_argument("activation", activation, limit, "tanh"))

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from keras.src.backend.common.cudnn import Blocker
+from keras.src.backend.common.cudnn import Respelled
 from keras.src.backend.common.cudnn import advice as advice
 
 Cost = Literal["nothing", "numerics", "retraining", "weights"]
@@ -22,4 +23,6 @@ _COST_BY_CODE: dict[str, Cost] = {
 
 def cost_of(blocker: Blocker) -> Cost:
     """A fix that changes only the machine or the call costs nothing."""
+    if isinstance(blocker, Respelled):
+        return "nothing"
     return _COST_BY_CODE.get(blocker.code, "nothing")

@@ -11,14 +11,30 @@ from keras.src.backend.common.cudnn import Blocker
 RECURRENT = frozenset(
     "RNN LSTM GRU SimpleRNN ConvLSTM1D ConvLSTM2D ConvLSTM3D".split()
 )
+# These run code from outside Keras, which no report can look into.
+FOREIGN = dict.fromkeys(
+    ("FlaxLayer", "JaxLayer", "TFSMLayer", "TorchModuleWrapper"),
+    Blocker(
+        "config",
+        "not_examined",
+        "It runs code from outside Keras.",
+        "Check the model that it wraps by itself.",
+    ),
+)
+# Each layer's path repeats its parent's, so a longer one loses its middle.
+_MAX_PARENT = 160
 
 
-def unique_path(path: str, uses: collections.Counter[str]) -> str:
-    """Tells apart layers with the same name, as in "lstm" and "lstm#2"."""
-    uses[path] += 1
-    if uses[path] == 1:
-        return path
-    return unique_path(f"{path}#{uses[path]}", uses)
+def unique_path(parent: str, name: str, uses: collections.Counter[str]) -> str:
+    """Tells apart layers with the same path, as in "lstm" and "lstm#2"."""
+    if len(parent) > _MAX_PARENT:
+        parent = f"{parent[: _MAX_PARENT // 2]}...{parent[-_MAX_PARENT // 2 :]}"
+    path = f"{parent}/{name}" if parent else name
+    while uses[path]:
+        uses[path] += 1
+        path = f"{path}#{uses[path]}"
+    uses[path] = 1
+    return path
 
 
 @dataclasses.dataclass(eq=False)
@@ -40,6 +56,10 @@ class Part:
     why_unknown: Blocker | None = None
     # The file that a whole model was read from.
     file: str | None = None
+    # The argument that a whole model is compiled with: a bool or `"auto"`.
+    jit_compile: bool | str = False
+    # Whether it was made after `compile()`, which then did not consider it.
+    is_late: bool = False
 
     @property
     def is_custom(self) -> bool:

@@ -4,13 +4,14 @@ import pathlib
 import shlex
 
 from keras.src.backend.common import convertible
+from keras.src.backend.common import cudnn
 from keras.src.utils.cudnn_report.findings import Findings
 from keras.src.utils.cudnn_report.verdict import LayerReport
 
 
 def next_step(report: Findings, blocked: list[LayerReport]) -> str | None:
     codes = {
-        blocker.code
+        cudnn.converter_code(blocker)
         for entry in blocked
         if entry.path not in report.in_custom_code
         for blocker in entry.blockers

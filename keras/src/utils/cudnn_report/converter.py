@@ -9,6 +9,7 @@ from keras.src.api_export import keras_export
 from keras.src.backend.common import StatelessScope
 from keras.src.backend.common import convertible
 from keras.src.backend.common.cudnn import Blocker
+from keras.src.backend.common.cudnn import converter_code
 from keras.src.backend.common.recurrent import cudnn_fallback
 from keras.src.layers.layer import Layer
 from keras.src.utils.cudnn_report import layer_copy
@@ -35,7 +36,8 @@ def convert_to_cudnn(
     the copy saves as a file that unpatched Keras opens.
 
     By default, only changes that keep the predictions are made: `unroll`,
-    `recurrent_dropout` and `implementation` are reset, and an `RNN` of built-in
+    `recurrent_dropout` and `implementation` are reset, an activation such as
+    `Activation("tanh")` gets its plain name, and an `RNN` of built-in
     cells becomes `LSTM` or `GRU` layers if its inputs and outputs can keep
     their form. A layer with `use_cudnn=False` is not changed. Neither are the
     layers inside a class of your own, which the result lists for you to edit.
@@ -140,7 +142,7 @@ def _remaining(findings: Findings, retrain: bool) -> list[Remaining]:
             way = (
                 " Make this edit by hand, in the class that creates the layer."
             )
-        elif blocker.code in convertible.NEED_RETRAINING:
+        elif converter_code(blocker) in convertible.NEED_RETRAINING:
             if not (retrain or is_off):
                 way = " retrain=True (--retrain) does it."
         return Remaining(path, blocker._replace(fix=blocker.fix + way))

@@ -193,6 +193,18 @@ class ConvertToCudnnTest(testing.TestCase):
         with self.assertRaisesRegex(ValueError, "sample="):
             convert_to_cudnn(L.LSTM(2), X)
 
+    @pytest.mark.requires_trainable_backend
+    def test_this_machines_jit_compile_is_not_saved(self):
+        model = chain(L.LSTM(2, unroll=True))
+        model.compile("sgd", "mse")
+        new = convert_to_cudnn(model).model
+        new.save(path := os.path.join(self.get_temp_dir(), "new.keras"))
+        for source in (new, path):
+            explain_cudnn(source, "torch").raise_if_incompatible(strict=True)
+        self.assertEqual(
+            saving_api.load_model(path).jit_compile, new.jit_compile
+        )
+
 
 class PointerTest(testing.TestCase):
     def test_from_the_report(self):

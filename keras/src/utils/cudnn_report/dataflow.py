@@ -13,6 +13,7 @@ from keras.src.utils.cudnn_report.architecture import Part
 # A tensor is the key of the call that made it, and its index among the outputs.
 Tensor = tuple[Hashable, int]
 
+ALL = slice(None)
 _CONSTANT: Tensor = (None, 0)
 _LEADING = ("sequences", "inputs", "query", "value", "key")
 _MASKS = ("mask", "attention_mask", "value_mask", "key_mask")
@@ -23,6 +24,8 @@ class Call(NamedTuple):
     part: Part
     inputs: list[Tensor]
     is_given_mask: bool
+    # For `x[key]`, what it takes of each axis. Empty if that is not known.
+    index: tuple[Any, ...] = ()
 
 
 class Graph(NamedTuple):
@@ -40,8 +43,8 @@ def graph_of(model: Part) -> Graph:
         calls = [Call(i + 1, p, [(i, 0)], False) for i, p in enumerate(parts)]
         return Graph([(0, 0)], calls, [(len(calls), 0)])
     if model.saved is not None:
-        return _saved_graph(model.saved, model.children)
-    return _live_graph(model)
+        return _without_mask_ops(_saved_graph(model.saved, model.children))
+    return _without_mask_ops(_live_graph(model))
 
 
 def _call(
@@ -49,11 +52,44 @@ def _call(
     part: Part,
     positional: list[Tensor],
     named: Mapping[str, list[Tensor]],
+    arguments: list[Any],
 ) -> Call:
     others = [n for n in named if n not in _LEADING and not n.endswith("mask")]
     inputs = [t for name in (*_LEADING, *others) for t in named.get(name, [])]
     has_mask = any(named.get(name) for name in _MASKS)
-    return Call(key, part, positional + inputs, has_mask)
+    index = _index(arguments[-1]) if part.kind == "ops.GetItem" else ()
+    return Call(key, part, positional + inputs, has_mask, index)
+
+
+def _index(key: Any) -> tuple[Any, ...]:
+    """Turns a live or saved key into integers, `ALL`, `...` and `None`."""
+    if isinstance(key, dict) and key.get("class_name") == "__tuple__":
+        key = key.get("items") or key["config"]["value"]
+    items = key if isinstance(key, (list, tuple)) else [key]
+    return tuple(map(_index_item, items))
+
+
+def _index_item(item: Any) -> Any:
+    if isinstance(item, dict):
+        if item.get("class_name") == "__ellipsis__":
+            return ...
+        bounds = item.get("config", item)
+        if bounds.keys() == {"start", "stop", "step"}:
+            item = slice(bounds["start"], bounds["stop"], bounds["step"])
+    if isinstance(item, slice):
+        is_whole = item.start is item.stop is item.step is None
+        return ALL if is_whole else None
+    return item if item is ... or type(item) is int else None
+
+
+def _without_mask_ops(graph: Graph) -> Graph:
+    """Drops the ops that only compute a mask, which Keras may add by itself."""
+    needed, kept = {key for key, _ in graph.outputs}, []
+    for call in reversed(graph.calls):
+        if call.key in needed or not str(call.part.kind).startswith("ops."):
+            needed.update(key for key, _ in call.inputs)
+            kept.append(call)
+    return graph._replace(calls=kept[::-1])
 
 
 def _live_graph(model: Part) -> Graph:
@@ -82,7 +118,8 @@ def _live_graph(model: Part) -> Graph:
             )
             named = {k: tensors(v) for k, v in node.arguments.kwargs.items()}
             positional = tensors(node.arguments.args)
-            calls.append(_call(id(node), part, positional, named))
+            given = [*node.arguments.args, *node.arguments.kwargs.values()]
+            calls.append(_call(id(node), part, positional, named, given))
             made |= {id(x): (id(node), i) for i, x in enumerate(node.outputs)}
     return Graph(tensors(function.inputs), calls, tensors(function.outputs))
 
@@ -135,7 +172,8 @@ def _saved_graph(config: Mapping[str, Any], parts: list[Part]) -> Graph:
             named = {name: tensors(value) for name, value in kwargs.items()}
             if kwargs.get("initial_state") and not named["initial_state"]:
                 named["initial_state"] = [_CONSTANT]
-            calls[key] = _call(key, part, tensors(args), named)
+            given = [*args, *kwargs.values()]
+            calls[key] = _call(key, part, tensors(args), named, given)
     needs = {k: [key for key, _ in call.inputs] for k, call in calls.items()}
     order = graphlib.TopologicalSorter[Any](needs).static_order()
     return Graph(

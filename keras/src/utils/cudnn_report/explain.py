@@ -24,6 +24,10 @@ def explain_cudnn(
     It needs no GPU, and neither builds nor runs the model. A layer that the
     model only creates in `build()` appears once the model is built.
 
+    A model's verdicts are those of `fit` and `predict`, so they count its
+    `jit_compile`, and the XLA that TensorFlow gets by default beside a GPU. A
+    lone layer's are those of an eager call.
+
     Args:
         model_or_layer: A Keras model or layer, the path of a `.keras` file or
             folder or of an `.h5` file, or `to_json()` output, from Keras 2.0
@@ -45,7 +49,8 @@ def explain_cudnn(
         - `not_examined`: the parts that may hide recurrent layers.
         - `lost_masks`: for each layer that reads padding as data, where its
             mask ended.
-        - `masks_not_followed`: custom code in which a mask may end unseen.
+        - `masks_not_followed`: the layers, such as custom ones, that get
+            padded input and were not examined for what they do with it.
         - `summary()`, which prints it, and `to_dict()`. A notebook shows it
             as an HTML table.
         - `raise_if_incompatible(strict=False)`, a gate for tests.

@@ -148,8 +148,30 @@ class ExplainCudnnTest(testing.TestCase):
         self.assertLen(
             self.strict_codes(layers.RNN(layers.GRUCell(8)), "jax"), 1
         )
-        relu = layers.RNN(layers.LSTMCell(8, "relu"))
-        self.assertLen(self.strict_codes(relu, "torch"), 1)
+
+    def test_the_plain_gate_judges_a_cell_as_its_layer(self):
+        class Own(layers.LSTMCell):
+            def call(self, inputs, states):
+                return states[0], states
+
+        relu, old = layers.LSTMCell(2, "relu"), {"reset_after": False}
+        for layer, code in (
+            (layers.RNN(relu), "activation"),
+            (layers.RNN([relu]), "activation"),
+            (layers.RNN(layers.GRUCell(2), unroll=True), "unroll"),
+            (layers.RNN([layers.GRUCell(2, **old)] * 2), "reset_after"),
+        ):
+            with self.assertRaises(NotImplementedError) as caught:
+                explain_cudnn(layer).raise_if_incompatible()
+            self.assertEqual(
+                [b.code for b in caught.exception.blockers], [code]
+            )
+        for cell in (layers.GRUCell(2), [layers.LSTMCell(2)], Own(2, "relu")):
+            explain_cudnn(layers.RNN(cell)).raise_if_incompatible()
+
+    def test_advice_on_the_machine_names_no_version_of_cuda(self):
+        for blocker in explain_cudnn(layers.LSTM(2)).machine_blockers:
+            self.assertNotRegex(blocker.fix, r"\d")
 
     def test_strict_passes_without_a_gpu(self):
         explain_cudnn(layers.GRU(2), "torch").raise_if_incompatible(strict=True)
@@ -167,7 +189,8 @@ class ExplainCudnnTest(testing.TestCase):
         with self.assertRaisesRegex(NotImplementedError, "not built"):
             explain_cudnn(model).raise_if_incompatible()
         outer = models.Sequential([layers.LSTM(2), model])
-        self.assertEqual(self.strict_codes(outer, "torch"), ["not_built"])
+        with self.assertWarnsRegex(UserWarning, f"examined.*: {model.name}"):
+            self.assertEqual(self.strict_codes(outer, "torch"), ["not_built"])
         model(np.ones((1, 2, 3)))
         report = explain_cudnn(model, "torch")
         self.assertLen(report.layers, 1)

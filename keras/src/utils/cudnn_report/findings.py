@@ -58,16 +58,18 @@ class Findings:
         self.halves: dict[str, list[str]] = {}
         # The paths of all that is, or lies inside, a class of the user's.
         self.in_custom_code: set[str] = set()
-        self.lost_masks, self.masks_not_followed = lost_masks.find(root)
+        self.lost_masks, self.masks_not_followed, masked = lost_masks.find(root)
 
         inside_a_layer: set[Part] = set()
+        is_compiled = machine.compiles(root)
         for part in root.walk():
             if part.is_custom:
                 self.in_custom_code.update(p.path for p in part.walk())
             if part.kind == "Bidirectional":
                 self.halves[part.path] = [half.path for half in part.children]
             if part.kind in RECURRENT:
-                entry = verdict.explain_layer(part, machine)
+                usage = machine.usage_of(part, is_compiled, part in masked)
+                entry = verdict.explain_layer(part, machine, usage)
                 self._group_of(part).append(entry)
                 inside_a_layer.update(part.walk())
             elif part.why_unknown and part not in inside_a_layer:

@@ -6,6 +6,9 @@ from typing import Any
 from keras.src.api_export import get_name_from_symbol
 from keras.src.backend.common.cudnn import Blocker
 from keras.src.layers.layer import Layer
+from keras.src.trainers.trainer import BaseTrainer
+from keras.src.utils.cudnn_report import compilation
+from keras.src.utils.cudnn_report.architecture import FOREIGN
 from keras.src.utils.cudnn_report.architecture import Part
 from keras.src.utils.cudnn_report.architecture import unique_path
 
@@ -22,19 +25,27 @@ def from_layer(root: Layer) -> Part:
     uses: collections.Counter[str] = collections.Counter()
 
     # Paths are made here, since `layer.path` is `None` until a layer is built.
-    def visit(layer: Any, path: str) -> Part:
+    def visit(layer: Any, parent: str, name: str) -> Part:
         if id(layer) not in parts:
-            path = unique_path(path, uses)
+            path = unique_path(parent, name, uses)
             part = Part(path, type(layer).__name__, _kind(layer), layer)
             parts[id(layer)] = part
+            part.why_unknown = FOREIGN.get(str(part.kind))
             if _may_create_layers(part):
                 part.why_unknown = _NOT_BUILT
             for child in _children(part):
                 name = getattr(child, "name", type(child).__name__)
-                part.children.append(visit(child, f"{path}/{name}"))
+                part.children.append(visit(child, path, name))
         return parts[id(layer)]
 
-    return visit(root, root.name)
+    top = visit(root, "", root.name)
+    if isinstance(root, BaseTrainer):
+        asked = root._requested_jit_compile
+        top.jit_compile = compilation.setting(asked, root.run_eagerly)
+        if known := getattr(root, "_compiled_trainable_state", None):
+            for key in parts.keys() - set(map(id, known)):
+                parts[key].is_late = True
+    return top
 
 
 def _children(part: Part) -> list[Any]:

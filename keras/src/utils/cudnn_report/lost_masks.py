@@ -1,6 +1,7 @@
 """Finds where a model reads padding as data, without running it."""
 
 import dataclasses
+from typing import Any
 from typing import NamedTuple
 
 from keras.src.backend.common.recurrent import mask_propagation
@@ -31,10 +32,12 @@ _STEPWISE = set(
     "TernaryDense UnitNormalization".split()
 )
 # These treat each step alone, and drop its mask.
-_STEPWISE_UNMASKED = set(
-    "EinsumDense RMSNormalization ops.Add ops.Relu ops.Sigmoid ops.Softmax "
-    "ops.Subtract ops.Tanh".split()
-)
+_STEPWISE_UNMASKED = {"EinsumDense", "RMSNormalization"} | {
+    f"ops.{name}"
+    for name in "Abs Absolute Add Cast Clip Elu Exp Gelu LeakyRelu Log "
+    "LogSoftmax Negative Relu Selu Sigmoid Silu Softmax Softplus Sqrt Square "
+    "StopGradient Subtract Tanh".split()
+}
 _CONVOLUTIONS = {
     "Conv1D",
     "Conv1DTranspose",
@@ -66,10 +69,18 @@ class _Padding(NamedTuple):
     is_certain: bool = True
     # Whether padded steps repeat the last output. `Masking` only finds zeros.
     repeats: bool = False
+    # Whether that holds for every feature, so that step -1 is never padding.
+    ends_on_data: bool = False
+    # It may carry a mask that no longer marks the padding.
+    has_mask: bool = True
 
 
-def find(root: Part) -> tuple[list[LostMask], list[str]]:
-    """Returns the lost masks, and the paths where one may be lost unseen."""
+def find(root: Part) -> tuple[list[LostMask], list[str], set[Part]]:
+    """Follows every mask.
+
+    Returns the lost masks, the paths where one may be lost unseen, and the
+    recurrent layers that get a mask.
+    """
     search = _Search()
     for part in root.walk():
         # A graph inside a custom layer is followed on its own.
@@ -77,7 +88,8 @@ def find(root: Part) -> tuple[list[LostMask], list[str]]:
             for output in search.outputs(part, [None], False):
                 if part is root and output and output.is_certain:
                     search.reads(None, output)
-    return list(search.lost.values()), [p.path for p in search.opaque]
+    unseen = [part.path for part in search.opaque]
+    return list(search.lost.values()), unseen, search.masked
 
 
 class _Search:
@@ -85,6 +97,7 @@ class _Search:
         self.lost: dict[tuple[Part, Part | None], LostMask] = {}
         self.opaque: dict[Part, None] = {}
         self.seen: set[Part] = set()
+        self.masked: set[Part] = set()
         self.graphs: dict[Part, dataflow.Graph] = {}
         self.calls = 0
 
@@ -93,8 +106,17 @@ class _Search:
             path = reader.path if reader else None
             self.lost[end, reader] = LostMask(end.path, path, _fix(end, reader))
 
+    def loses_track(self, part: Part, padding: _Padding) -> _Padding:
+        """Lists `part` as not examined, and doubts all that comes after it."""
+        self.opaque[part] = None
+        return padding._replace(is_certain=False)
+
     def outputs(
-        self, part: Part, inputs: list[_Padding | None], is_given_mask: bool
+        self,
+        part: Part,
+        inputs: list[_Padding | None],
+        is_given_mask: bool,
+        index: tuple[Any, ...] = (),
     ) -> list[_Padding | None]:
         """Returns the padding of each output of one call.
 
@@ -105,18 +127,25 @@ class _Search:
         if part.kind in _ATTENTION:
             for padding in [] if is_given_mask else inputs[1:]:
                 self.reads(part, padding)
-            return [inputs[0], None]
+            return [inputs[0] and inputs[0]._replace(ends_on_data=False), None]
         if is_given_mask:
             inputs = [_Padding(), *inputs[1:]]
         if part.kind in _MODELS:
             return self._model(part, inputs)
         if part.kind in _RNNS:
             return self._rnn(part, inputs, is_given_mask)
+        padding = next(filter(None, inputs), None)
         if part.kind is None:
-            return [self._custom(part, inputs[0])]
-        if part.kind in _MERGES:
-            return [_merge(part, inputs)]
-        return [self._layer(part, next(filter(None, inputs), None))]
+            return [self._custom(part, padding)]
+        if part.kind == "TimeDistributed":
+            return [self._each_step(part, padding)]
+        if padding and part.kind == "ops.GetItem":
+            return [self._item(part, padding, index)]
+        if padding and part.kind in _MERGES:
+            join = any if part.kind == "Concatenate" else all
+            has_mask = join(each and each.has_mask for each in inputs)
+            return [self._merge(part, inputs)._replace(has_mask=has_mask)]
+        return [self._layer(part, padding)]
 
     def _model(
         self, model: Part, inputs: list[_Padding | None]
@@ -151,9 +180,9 @@ class _Search:
                 return given.get(tensor)
             return made[key][min(abs(index), len(made[key]) - 1)]
 
-        for key, part, tensors, is_given_mask in graph.calls:
+        for key, part, tensors, is_given_mask, index in graph.calls:
             paddings = [padding_of(tensor) for tensor in tensors]
-            made[key] = self.outputs(part, paddings, is_given_mask)
+            made[key] = self.outputs(part, paddings, is_given_mask, index)
             # This layer strips the masks from its input tensors, so a residual
             # connection that uses them afterwards has no mask.
             if part.kind == "MultiHeadAttention":
@@ -166,18 +195,22 @@ class _Search:
     ) -> list[_Padding | None]:
         if inputs[0] is None:
             return [None]
-        padding = _Padding(inputs[0].lost_at)
+        padding = _Padding(inputs[0].lost_at, has_mask=inputs[0].has_mask)
         # A second input is the initial state. Keras passes no mask with one.
         if len(inputs) > 1 and not (is_given_mask or _propagates(part)):
             padding = _end(part, padding)
         self.reads(part, padding)
+        if padding.has_mask:
+            self.masked.update(part.walk())
         is_pair = part.kind == "Bidirectional"
         if not (part.children[0] if is_pair else part).option(
             "return_sequences"
         ):
             return [None]
         gives_zeros = is_pair or part.option("zero_output_for_mask")
-        padding = padding._replace(repeats=not gives_zeros)
+        padding = padding._replace(
+            repeats=not gives_zeros, ends_on_data=not gives_zeros
+        )
         count = 2 if is_pair and not part.option("merge_mode") else 1
         return [*[self._passed_on(part, padding)] * count, None]
 
@@ -190,15 +223,10 @@ class _Search:
 
     def _custom(self, part: Part, padding: _Padding | None) -> _Padding | None:
         inside = list(part.walk())
-        is_masked = bool(padding and not padding.lost_at)
-        has_source = any(map(makes_mask, inside))
-        if (is_masked or has_source) and any(
-            p.option("return_sequences") and not _propagates(p)
-            for p in inside[1:]
+        if any(map(makes_mask, inside)) or (
+            not padding and _computes_mask(part)
         ):
-            self.opaque[part] = None
-        if has_source:
-            return _Padding(is_certain=False)
+            return self.loses_track(part, _Padding())
         if padding is None:
             return None
         if part.saved is None:
@@ -209,7 +237,53 @@ class _Search:
             # A layer inside it can put the mask on its output.
             if not part.children and not part.option("supports_masking"):
                 padding = _end(part, padding)
-        return padding._replace(is_certain=False)
+        return self.loses_track(part, padding)
+
+    def _each_step(
+        self, part: Part, padding: _Padding | None
+    ) -> _Padding | None:
+        layer = part.children[0]
+        # Any other layer sees one step, which is all padding or has none.
+        if any(p.kind in _RNNS or makes_mask(p) for p in layer.walk()):
+            is_certain = padding and padding.is_certain
+            inner = self.outputs(
+                layer, [padding if is_certain else None], False
+            )
+            if inner[0] and not padding:
+                return self.loses_track(part, _end(part, inner[0]))
+        if padding is None:
+            return None
+        plain = _Padding(padding.lost_at, has_mask=padding.has_mask)
+        return self._passed_on(part, plain)
+
+    def _item(
+        self, part: Part, padding: _Padding, index: tuple[Any, ...]
+    ) -> _Padding | None:
+        padding, whole = _end(part, padding), dataflow.ALL
+        keeps_steps = index[:2] == (whole, whole) or (
+            len(index) == 2 and index[0] is ...
+        )
+        if keeps_steps:
+            return padding
+        if padding.is_certain and index[:2] == (whole, -1):
+            if not padding.ends_on_data:
+                self.reads(part, padding)
+            return None
+        return self.loses_track(part, padding)
+
+    def _merge(self, part: Part, inputs: list[_Padding | None]) -> _Padding:
+        padded = [padding for padding in inputs if padding]
+        merged = next((each for each in padded if each.lost_at), padded[0])
+        if not all(each and each.ends_on_data for each in inputs):
+            merged = merged._replace(ends_on_data=False)
+        # One input without a mask unmasks every step of the result, unless the
+        # inputs are joined along the time axis.
+        if len(padded) == len(inputs) or part.option("axis") in (1, -2):
+            return merged
+        # A product with another tensor is how people apply a mask by hand.
+        if part.kind == "Multiply":
+            merged = self.loses_track(part, merged)
+        return _end(part, merged)
 
     def _layer(self, part: Part, padding: _Padding | None) -> _Padding | None:
         kind = part.kind
@@ -220,8 +294,6 @@ class _Search:
             return None
         if kind in _STEPWISE:
             return padding
-        if kind == "TimeDistributed":
-            return self._passed_on(part, _Padding(padding.lost_at))
         if kind == "GlobalAveragePooling1D":
             self.reads(part, padding)
             return None
@@ -231,19 +303,19 @@ class _Search:
                 self.reads(part, padding if uses_mask else _end(part, padding))
             return padding
         if kind == "Lambda" and part.option("mask"):
-            return padding._replace(is_certain=False)
+            return self.loses_track(part, padding)
         padding = _end(part, padding)
         is_pointwise = part.option("kernel_size") in ((1,), [1])
         if kind in _STEPWISE_UNMASKED or is_pointwise:
             return padding
         if kind in _CONVOLUTIONS | _POOLS:
             self.reads(part, padding)
-            return _Padding(padding.lost_at)
+            return _Padding(padding.lost_at, has_mask=False)
         if kind in _COLLAPSES or _reduces_time(part):
             if padding.is_certain or kind == "GlobalMaxPooling1D":
                 self.reads(part, padding)
             return None
-        return padding._replace(is_certain=False)
+        return self.loses_track(part, padding)
 
 
 def _propagates(part: Part) -> bool:
@@ -255,27 +327,18 @@ def makes_mask(part: Part) -> bool:
     return part.kind == "Masking" or bool(part.option("mask_zero"))
 
 
+def _computes_mask(part: Part) -> bool:
+    method = getattr(part.layer, "compute_mask", None)
+    return method is not None and not getattr(method, "_is_default", False)
+
+
 def _reduces_time(part: Part) -> bool:
     reductions = ("ops.Max", "ops.Mean", "ops.Min", "ops.Sum")
     return part.kind in reductions and part.option("axis") in (1, [1], (1,))
 
 
 def _end(part: Part, padding: _Padding) -> _Padding:
-    return padding._replace(lost_at=padding.lost_at or part)
-
-
-def _merge(part: Part, inputs: list[_Padding | None]) -> _Padding | None:
-    padded = [padding for padding in inputs if padding]
-    if not padded:
-        return None
-    merged = next((padding for padding in padded if padding.lost_at), padded[0])
-    # One input without a mask unmasks every step of the result, unless the
-    # inputs are joined along the time axis.
-    if len(padded) == len(inputs) or part.option("axis") in (1, -2):
-        return merged
-    # A product with another tensor is how people apply a mask by hand.
-    is_certain = merged.is_certain and part.kind != "Multiply"
-    return _end(part, merged)._replace(is_certain=is_certain)
+    return padding._replace(lost_at=padding.lost_at or part, has_mask=False)
 
 
 def _fix(end: Part, reader: Part | None) -> str:
@@ -284,6 +347,11 @@ def _fix(end: Part, reader: Part | None) -> str:
         return (
             f"{reader.type_name} takes no mask: use a layer that does, such "
             "as GlobalAveragePooling1D, or batch rows of equal length."
+        )
+    if reader and reader.kind == "ops.GetItem":
+        return (
+            "Step -1 may be padding: take the output of a recurrent layer "
+            "that gets the mask and has return_sequences=False."
         )
     if end.kind in _RNNS or end.kind == "TimeDistributed":
         return "Call keras.config.enable_rnn_mask_propagation()."

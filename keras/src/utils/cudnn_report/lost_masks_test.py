@@ -15,6 +15,7 @@ from keras.src.api_export import get_symbol_from_name
 from keras.src.backend.common import get_keras_mask
 from keras.src.backend.common.recurrent import mask_propagation
 from keras.src.utils import rng_utils
+from keras.src.utils.cudnn_report import live_model
 from keras.src.utils.cudnn_report import lost_masks
 from keras.src.utils.cudnn_report.explain import explain_cudnn
 
@@ -53,6 +54,10 @@ def inner(*layers):
 
 def unmasked(ids):
     return L.Embedding(4, 2, trainable=False, name="fixed")(ops.ones_like(ids))
+
+
+def item(x, *key):
+    return ops.numpy.GetItem(name="b")(x, key)
 
 
 def seq2seq(x, ids):
@@ -171,6 +176,21 @@ CASES = {
         [],
         True,
     ),
+    "last_step_repeats": (
+        lambda: graph(lambda x, i: steps()(x)[:, -1]),
+        [],
+        True,
+    ),
+    "last_step": (
+        lambda: graph(lambda x, i: item(x, slice(None), -1, slice(None))),
+        [("b", "b")],
+        False,
+    ),
+    "features": (
+        lambda: graph(lambda x, i: last("c")(item(x, ..., slice(1)))),
+        [("b", "c")],
+        False,
+    ),
     "attention": (lambda: graph(attention), [("a", "b")], True),
     "residual": (lambda: graph(residual), [("a", "b")], False),
 }
@@ -227,7 +247,56 @@ class LostMasksTest(testing.TestCase):
         expected = [] if is_on and is_cured else expected
         self.assertEqual(found(model), expected)
         self.assertEqual(found(model.to_json()), expected)
-        self.assertEqual(reads_padding(model), bool(expected))
+        spy = mock.patch.object(
+            L.GRU, "inner_loop", autospec=True, side_effect=L.GRU.inner_loop
+        )
+        with spy as loop:
+            self.assertEqual(reads_padding(model), bool(expected))
+        masked = lost_masks.find(live_model.from_layer(model))[2]
+        self.assertEqual(
+            {part.layer for part in masked if part.kind == "GRU"},
+            {
+                c.args[0]
+                for c in loop.mock_calls
+                if c.kwargs["mask"] is not None
+            },
+        )
+        is_examined = not explain_cudnn(model).masks_not_followed
+        self.assertIs(is_examined, case != "mean_by_hand")
+
+    @parameterized.parameters(False, True)
+    def test_last_step_of_a_bidirectional(self, is_on):
+        self.enterContext(propagation(is_on))
+        both = L.Bidirectional(steps(), name="a")
+        model = graph(lambda x, i: item(both(x), slice(None), -1))
+        self.assertAllClose(model(PADDED), np.zeros((1, 4)))
+        for source in (model, model.to_json()):
+            self.assertEqual(found(source), [("b" if is_on else "a", "b")])
+        self.assertIn("Step -1", explain_cudnn(model).lost_masks[0].fix)
+
+    def test_what_cannot_be_followed_is_not_examined(self):
+        for body in (
+            lambda x, i: Plain(name="b")(steps()(x)),
+            lambda x, i: L.Lambda(lambda x: x[:, -1], (2,), name="b")(x),
+            lambda x, i: L.Flatten()(L.Permute((2, 1), name="b")(x)),
+            lambda x, i: item(x, slice(None), 0),
+        ):
+            model = graph(body)
+            for source in (model, model.to_json()):
+                report = explain_cudnn(source)
+                self.assertEqual(report.masks_not_followed, ["m/b"])
+                self.assertIn("Not examined: a mask", str(report))
+
+    def test_an_op_that_only_makes_a_mask_is_no_obstacle(self):
+        model = graph(lambda x, i: last()(x, mask=ops.any(x != 0, axis=-1)))
+        for source in (model, model.to_json()):
+            self.assertEmpty(explain_cudnn(source).masks_not_followed)
+
+    def test_a_mask_is_followed_into_time_distributed(self):
+        stack = models.Sequential([steps(), last()], name="in")
+        each = L.TimeDistributed(stack, name="each")
+        model = models.Sequential([L.Masking(), each], name="m")
+        self.assertIn(("each/in/a", "each/in/b"), found(model))
 
     @parameterized.parameters(sorted(lost_masks._STEPWISE))
     def test_stepwise_layers_pass_masks_on(self, name):
@@ -244,7 +313,9 @@ class LostMasksTest(testing.TestCase):
         x = L.Embedding(4, 4, mask_zero=True)(PADDED)
         self.assertAllClose(get_keras_mask(layer(x)), PADDED != 0)
 
-    @parameterized.parameters("initial_state", "shared_model", "attention")
+    @parameterized.parameters(
+        "initial_state", "shared_model", "attention", "last_step", "features"
+    )
     def test_h5_file(self, case):
         make, expected, _ = CASES[case]
         path = os.path.join(self.get_temp_dir(), "m.h5")
@@ -279,6 +350,21 @@ class LostMasksTest(testing.TestCase):
         self.assertCountEqual(
             found(json.dumps(model)), [("in/a", "b"), ("c", "c")]
         )
+
+    def test_keras_2_slice(self):
+        def layer(cls, name, node, **config):
+            entry = {"class_name": cls, "name": name, "inbound_nodes": [node]}
+            return entry | {"config": {"name": name, **config}}
+
+        whole = dict.fromkeys(("start", "stop", "step"))
+        key = {"slice_spec": {"class_name": "__tuple__", "items": [whole, -1]}}
+        layers = [
+            layer("Embedding", "e", [["ids", 0, 0, {}]], mask_zero=True),
+            layer("SlicingOpLambda", "b", ["e", 0, 0, key]),
+        ]
+        ends = {"input_layers": [["ids", 0, 0]], "output_layers": [["b", 0, 0]]}
+        model = layer("Model", "m", [], layers=layers, **ends)
+        self.assertEqual(found(json.dumps(model)), [("b", "b")])
 
     def test_text_and_data(self):
         report = explain_cudnn(chain(steps(), steps("b"), L.Dense(1)))
@@ -318,7 +404,7 @@ class LostMasksTest(testing.TestCase):
         self.assertEqual(report.masks_not_followed, ["m"])
         self.assertIn("cannot be followed", " ".join(str(report).split()))
         with propagation(True):
-            self.assertEmpty(explain_cudnn(Subclassed()).masks_not_followed)
+            self.assertLen(explain_cudnn(Subclassed()).masks_not_followed, 1)
 
     def test_a_model_that_remembers_propagation_loses_nothing(self):
         with propagation(True):

@@ -23,9 +23,8 @@ def lines(report: Findings) -> list[str]:
     if report.masks_not_followed:
         names = join(map(report.short_name, report.masks_not_followed))
         found.append(
-            f"A mask cannot be followed inside {names}. It ends at the first "
-            "recurrent layer, unless you call "
-            "keras.config.enable_rnn_mask_propagation()."
+            f"Not examined: a mask cannot be followed through {names}. Check "
+            "that a row gives the same result with and without padding."
         )
     return found
 
@@ -33,4 +32,6 @@ def lines(report: Findings) -> list[str]:
 def next_step(report: Findings) -> str | None:
     if report.lost_masks:
         return "keep the padding out of the results, as said under Padding."
+    if report.masks_not_followed:
+        return "check what was not examined, as said under Padding."
     return None

@@ -9,13 +9,19 @@ from keras.src.backend.common.cudnn import Blocker
 from keras.src.backend.common.cudnn_kernel import CudnnKernel
 from keras.src.backend.common.dtypes import canonicalize_dtype
 from keras.src.backend.common.recurrent import limits
+from keras.src.backend.common.recurrent.adapter import get_table
 from keras.src.backend.common.recurrent.select import Decision
+from keras.src.backend.common.recurrent.select import select
 from keras.src.layers.rnn.glue import dispatch
 from keras.src.layers.rnn.glue import plain_cells
+from keras.src.models.model import Model
+from keras.src.trainers.trainer import model_supports_jit
+from keras.src.utils.cudnn_report import compilation
 from keras.src.utils.cudnn_report import verdict
 from keras.src.utils.cudnn_report.architecture import Part
 from keras.src.utils.cudnn_report.nvidia_gpu import Answer
 from keras.src.utils.cudnn_report.nvidia_gpu import NvidiaGpu
+from keras.src.utils.cudnn_report.nvidia_gpu import Usage
 
 
 class OtherMachine(NvidiaGpu):
@@ -51,8 +57,33 @@ class ThisMachine(NvidiaGpu):
     def blockers(self) -> list[Blocker]:
         return self.kernel.machine_blockers()
 
-    def answer(self, part: Part, training: bool) -> Answer | None:
-        decisions = _decisions(part, training, needs_table=False)
+    def compiles(self, root: Part) -> bool:
+        if self.blockers() or not compilation.is_asked_for(root, self.backend):
+            return super().compiles(root)
+        if isinstance(model := root.layer, Model):
+            # Reading `jit_compile` would settle it, before all layers exist.
+            if model._jit_compile is None:
+                return model._resolve_auto_jit_compile()
+            return bool(model._jit_compile)
+        # Op determinism or a distribution strategy may rule out any model.
+        empty = Model(name="saved")
+        is_auto = root.jit_compile == "auto"
+        may = empty.jit_compile if is_auto else model_supports_jit(empty)
+        return may and super().compiles(root)
+
+    def layer_blockers(
+        self, part: Part, training: bool
+    ) -> list[Blocker] | None:
+        return OtherMachine(self.backend).layer_blockers(part, training)
+
+    def answer(
+        self, part: Part, training: bool, usage: Usage = Usage()
+    ) -> Answer | None:
+        table = get_table().implementations
+        decisions = [
+            select(usage.applied_to(ordinary.spec, self.backend), table)
+            for ordinary in _decisions(part, training, needs_table=False)
+        ]
         if not decisions:
             return None
         blockers = [b for decision in decisions for b in decision.blockers]

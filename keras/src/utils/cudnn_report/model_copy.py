@@ -141,6 +141,7 @@ def copy_compilation(old: Any, new: Any, keeps_moments: bool) -> str | None:
     if type(old).compile is not models.Model.compile:
         return "has a compile() of its own. Call it on the new model."
     settings = dict(old._compile_config.config)
+    settings["jit_compile"] = old._requested_jit_compile
     try:
         optimizer = old.optimizer and _fresh(old.optimizer)
         for key in ("metrics", "weighted_metrics"):
@@ -149,6 +150,9 @@ def copy_compilation(old: Any, new: Any, keeps_moments: bool) -> str | None:
         return f"is not compiled: {_first_sentence(error)}."
     # The optimizer is already wrapped for loss scaling if it should be.
     new.compile(**settings | {"optimizer": optimizer}, auto_scale_loss=False)
+    # The copy saves the default as "auto", since what this machine makes of it
+    # could keep the copy off cuDNN on another.
+    new._compile_config.config["jit_compile"] = settings["jit_compile"]
     if not (optimizer and old.optimizer.built):
         return None
     optimizer.build(new.trainable_variables)

@@ -7,6 +7,7 @@ from keras.src.backend.common.cudnn import Blocker
 from keras.src.backend.common.recurrent import limits
 from keras.src.backend.common.recurrent.problem import CellType
 from keras.src.backend.common.recurrent.problem import Spec
+from keras.src.utils.cudnn_report import compilation
 from keras.src.utils.cudnn_report.architecture import Part
 
 CELL_TYPES: dict[str | None, CellType] = {
@@ -27,6 +28,23 @@ _CONDITIONS = {
     "tensorflow": ("is on the GPU", "is not compiled by XLA"),
     "torch": ("is on the GPU", "is not traced, compiled or transformed"),
 }
+
+
+class Usage(NamedTuple):
+    """How a model's `fit` and `predict` call one of its layers."""
+
+    is_compiled: bool = False
+    is_masked: bool = False
+
+    def applied_to(self, spec: Spec, backend: str) -> Spec:
+        if self.is_compiled:
+            context = spec.context._replace(
+                xla=backend == "tensorflow",
+                tracing=backend == "torch",
+                has_values=False,
+            )
+            spec = spec._replace(context=context)
+        return spec._replace(masked=self.is_masked)
 
 
 class Answer(NamedTuple):
@@ -50,14 +68,56 @@ class NvidiaGpu:
         """Returns what keeps every layer off cuDNN on this machine."""
         return []
 
-    def answer(self, part: Part, training: bool) -> Answer | None:
+    def compiles(self, root: Part) -> bool:
+        """Whether XLA or `torch.compile` takes the model's steps on a GPU."""
+        return compilation.is_asked_for(root, self.backend) and not any(
+            self._stops_compiling(part)
+            for part in root.walk()
+            if not part.is_late
+        )
+
+    def _stops_compiling(self, part: Part) -> bool:
+        if self._has_kernel_in_inference(part):
+            return self.backend == "tensorflow"
+        return compilation.is_refused_by(part)
+
+    def _has_kernel_in_inference(self, part: Part) -> bool:
+        """The rule by which an `LSTM` or `GRU` turns TensorFlow's XLA off."""
+        if part.kind not in ("LSTM", "GRU") or not part.option("use_cudnn"):
+            return False
+        blockers = self.layer_blockers(part, training=False) or []
+        return all(blocker.code == "cell" for blocker in blockers)
+
+    def usage_of(self, part: Part, is_compiled: bool, is_masked: bool) -> Usage:
+        if self.backend == "tensorflow" and part.kind in ("LSTM", "GRU"):
+            # Fixing its arguments turns XLA off too, so XLA is no second cause.
+            is_compiled = is_compiled and self._has_kernel_in_inference(part)
+        return Usage(is_compiled, is_masked)
+
+    def prefers_loop(self, part: Part, training: bool, usage: Usage) -> bool:
+        """Whether `"auto"` passes over cuDNN, because a loop is faster."""
+        if self.backend != "jax" or part.option("use_cudnn") is True:
+            return False
+        spec = Spec("lstm", "float32", 1, training=training)
+        return not limits.pays_on_jax(usage.applied_to(spec, self.backend))
+
+    def answer(
+        self, part: Part, training: bool, usage: Usage = Usage()
+    ) -> Answer | None:
         """Returns `None` for a layer that no kernel could take."""
         blockers = self.layer_blockers(part, training)
         if blockers is None:
             return None
         for cell in part.cells():
             if cell_type := CELL_TYPES.get(cell.kind):
-                spec = Spec(cell_type, self.dtype_of(cell), 1)
+                spec = Spec(
+                    cell_type,
+                    self.dtype_of(cell),
+                    1,
+                    activation=cell.option("activation"),
+                    training=training,
+                )
+                spec = usage.applied_to(spec, self.backend)
                 blockers += limits.BY_BACKEND[self.backend](spec)
         if blockers:
             # Only the backend's own table knows which fallback it would be.

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 
 def printable(text: str) -> str:
     """Spells out control characters, which a terminal would obey."""
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 

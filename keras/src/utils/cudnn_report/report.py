@@ -1,5 +1,6 @@
 """The report that users hold: it prints itself, and serves as a gate."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,7 @@ from keras.src.utils.cudnn_report import outline
 from keras.src.utils.cudnn_report import text_view
 from keras.src.utils.cudnn_report import verdict
 from keras.src.utils.cudnn_report.findings import Findings
+from keras.src.utils.cudnn_report.phrases import join
 from keras.src.utils.cudnn_report.phrases import printable
 from keras.src.utils.cudnn_report.verdict import LayerReport
 
@@ -20,14 +22,16 @@ class CudnnReport(Findings):
     def raise_if_incompatible(self, strict: bool = False) -> None:
         """Raises if the arguments of any `LSTM` or `GRU` rule out cuDNN.
 
-        The verdict is the same on every machine. A layer with
-        `use_cudnn=False` has opted out, and passes. It also raises if no
-        recurrent layer was found while some part could not be examined.
+        An `RNN` of their cells counts too. The verdict is the same on every
+        machine. A layer with `use_cudnn=False` has opted out, and passes. If
+        some part could not be examined, this warns, or raises if it has found
+        no recurrent layer at all.
 
         Args:
             strict: Whether to raise unless every part was examined, and every
                 recurrent layer would reach cuDNN on an NVIDIA GPU with the
-                report's backend, in both training and inference.
+                report's backend, in both `fit` and `predict`. A layer that
+                passes over cuDNN for something faster does not fail.
         """
         name = printable(self.name)
         if strict:
@@ -42,12 +46,14 @@ class CudnnReport(Findings):
             ]
         else:
             subject = f"'{name}' has layers that cannot use cuDNN"
-            advice = "To exempt a layer from this check, pass use_cudnn=False."
+            advice = (
+                "To exempt a layer from this check, make it an LSTM or GRU "
+                "with use_cudnn=False."
+            )
             found = [
                 (entry.path, blocker)
-                for entry in self.layers
-                for blocker in entry.blockers
-                if entry.use_cudnn and verdict.stops_every_backend(blocker)
+                for entry in self.layers + self.cell_layers
+                for blocker in _argument_blockers(entry)
             ]
         if strict or not self.recurrent_layers:
             found += [(entry.path, entry.reason) for entry in self.not_examined]
@@ -57,6 +63,10 @@ class CudnnReport(Findings):
         if found:
             blockers = [_at(path, blocker) for path, blocker in found]
             raise cudnn.blocked_error(subject, blockers, advice)
+        if self.not_examined:
+            names = join(self.short_name(e.path) for e in self.not_examined)
+            message = f"Not examined, and may hold recurrent layers: {names}."
+            warnings.warn(printable(message), stacklevel=2)
 
     def summary(
         self,
@@ -81,6 +91,15 @@ class CudnnReport(Findings):
 
     def _repr_html_(self) -> str:
         return html_view.to_html(outline.of(self))
+
+
+def _argument_blockers(entry: LayerReport) -> list[Blocker]:
+    # An `RNN` has no `use_cudnn`. Giving it a custom cell is how it opts out.
+    has_own_cell = entry.use_cudnn is None and "cell" in entry.costs
+    if entry.use_cudnn is False or has_own_cell:
+        return []
+    found = filter(verdict.stops_every_backend, entry.blockers)
+    return [blocker for blocker in found if blocker.code != "layer_type"]
 
 
 def _strict_blockers(entry: LayerReport) -> list[Blocker]:

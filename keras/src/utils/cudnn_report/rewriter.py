@@ -9,6 +9,8 @@ import numpy as np
 from keras.src import layers
 from keras.src import models
 from keras.src.backend.common import convertible
+from keras.src.backend.common import respelling
+from keras.src.backend.common.cudnn import Respelled
 from keras.src.backend.common.recurrent import mask_propagation
 from keras.src.utils.cudnn_report import layer_copy
 from keras.src.utils.cudnn_report import lost_masks
@@ -83,14 +85,20 @@ class Rewriter(ModelCopier):
             # Judge one cell of a stack at a time, as if it were alone.
             alone = Part(part.path, "RNN", "RNN", part.layer, children=[cell])
             for blocker in argument_blockers(alone, training=True):
-                if (name := blocker.code) not in self.allowed:
+                name, is_free = blocker.code, isinstance(blocker, Respelled)
+                if not is_free and name not in self.allowed:
                     continue
                 owner = part if name == "unroll" else cell
-                old, new = owner.option(name), self.allowed[name]
+                old = owner.option(name)
+                new = (
+                    respelling.plain_name(old)
+                    if is_free
+                    else self.allowed[name]
+                )
                 is_layer = part.kind != "RNN" or len(part.cells()) == 1
                 path = part.path if is_layer else owner.path
-                old = getattr(old, "__name__", old)
-                change = Change(path, name, old, new, name in convertible.SAFE)
+                is_safe = is_free or name in convertible.SAFE
+                change = Change(path, name, _shown(old, new), new, is_safe)
                 if change not in self.changes:
                     self.changes.append(change)
                 edits[name if owner is part else (id(cell.layer), name)] = new
@@ -183,6 +191,16 @@ class Rewriter(ModelCopier):
         for layer in made:
             layer._trainable = part.layer.trainable
         layer_copy.copy_states(part.layer, new)
+
+
+def _shown(old: Any, new: Any) -> Any:
+    """Returns an argument's old value as plain data."""
+    if isinstance(old, layers.Activation):
+        return respelling.saved_name(_shown(old.activation, None))
+    if not callable(old):
+        return old
+    name = getattr(old, "__name__", type(old).__name__)
+    return f"{old.__module__}.{name}" if name == new else name
 
 
 def _is_untouched(part: Part) -> bool:

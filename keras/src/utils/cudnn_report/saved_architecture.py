@@ -9,14 +9,18 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from keras.src.backend.common import respelling
 from keras.src.backend.common.cudnn import Blocker
 from keras.src.backend.common.recurrent import mask_propagation
+from keras.src.utils.cudnn_report import compilation
 from keras.src.utils.cudnn_report import config_reader
+from keras.src.utils.cudnn_report.architecture import FOREIGN
 from keras.src.utils.cudnn_report.architecture import RECURRENT
 from keras.src.utils.cudnn_report.architecture import Part
 from keras.src.utils.cudnn_report.architecture import unique_path
 from keras.src.utils.cudnn_report.config_reader import UnreadableModelError
 from keras.src.utils.cudnn_report.layer_names import KINDS
+from keras.src.utils.cudnn_report.layer_names import OPS
 
 MAX_DEPTH = 32
 MAX_LAYERS = 10_000
@@ -77,7 +81,9 @@ def _from_config(entry: Any, version: str) -> Part:
             "it is from Keras 1. Load it with Keras 2 and save it again."
         )
     try:
-        return _Reader(_defaults(entry, version)).read(entry, "", 0)
+        root = _Reader(_defaults(entry, version)).read(entry, "", 0)
+        root.jit_compile = _jit_compile(entry, root)
+        return root
     except UnreadableModelError:
         raise
     except RecursionError as error:
@@ -87,6 +93,17 @@ def _from_config(entry: Any, version: str) -> Part:
             f"its architecture is damaged ({repr(error)[:200]}). Save the "
             "model again."
         ) from error
+
+
+def _jit_compile(entry: Config, root: Part) -> bool | str:
+    """An HDF5 file has the setting elsewhere, and loading ignores it there."""
+    is_model = root.kind in ("Sequential", "Functional")
+    if not (is_model or "compile_config" in entry):
+        return False
+    saved = entry.get("compile_config") or {}
+    return compilation.setting(
+        saved.get("jit_compile"), saved.get("run_eagerly")
+    )
 
 
 def _defaults(root: Config, version: str) -> Config:
@@ -112,41 +129,58 @@ class _Reader:
         self.shared: dict[int, Part] = {}
         self.uses: collections.Counter[str] = collections.Counter()
 
-    def read(self, entry: Config, parent: str, depth: int) -> Part:
+    def read(
+        self, entry: Config, parent: str, depth: int, pairs: int = 0
+    ) -> Part:
         if entry.get("shared_object_id") in self.shared:
-            return self.shared[entry["shared_object_id"]]
+            part = self.shared[entry["shared_object_id"]]
+            self.count_again(part, depth)
+            return part
         type_name, config = entry["class_name"], entry["config"]
         if isinstance(config, list):  # `Sequential`, before Keras 2.2.3.
             config = {"layers": config}
         name = config.get("name") or entry.get("name") or type_name.lower()
-        self.count += 1
-        for size, limit, what in (
-            (depth, MAX_DEPTH, "levels of nested layers"),
-            (self.count, MAX_LAYERS, "layers"),
-            (max(len(name), len(type_name)), MAX_NAME, "characters in a name"),
-        ):
-            if size > limit:
-                raise UnreadableModelError(
-                    f"it is over the limit of {limit:,} {what}. Load the "
-                    "model and pass that."
-                )
+        self.count_one(depth)
+        _limit(max(len(name), len(type_name)), MAX_NAME, "characters in a name")
         kind = _kind(entry, config)
+        # Each level may double the layers that the file spells out.
+        pairs += kind == "Bidirectional"
+        _limit(pairs, 2, "levels of Bidirectional layers")
         if kind in DEFAULTS:
             old = {} if type_name.startswith("CuDNN") else self.defaults
             config = config | _arguments(kind, old | config)
         if kind in (*DEFAULTS, "RNN", "StackedRNNCells"):
             config = config | {"compute_dtype": _dtype(config.get("dtype"))}
         config = config | mask_propagation.recorded_in(entry)
-        path = unique_path(parent + name, self.uses)
+        path = unique_path(parent, name, self.uses)
         part = Part(path, type_name, kind, saved=config)
-        part.why_unknown = None if kind else _CUSTOM
+        part.why_unknown = FOREIGN.get(kind) if kind else _CUSTOM
         part.children = [
-            self.read(child, f"{part.path}/", depth + 1)
+            self.read(child, path, depth + 1, pairs)
             for child in _children(part.kind, config)
         ]
         if "shared_object_id" in entry:
             self.shared[entry["shared_object_id"]] = part
         return part
+
+    def count_one(self, depth: int) -> None:
+        self.count += 1
+        _limit(depth, MAX_DEPTH, "levels of nested layers")
+        _limit(self.count, MAX_LAYERS, "layers")
+
+    def count_again(self, part: Part, depth: int) -> None:
+        """A shared part costs a report time at each place where it is used."""
+        self.count_one(depth)
+        for child in part.children:
+            self.count_again(child, depth + 1)
+
+
+def _limit(size: int, limit: int, what: str) -> None:
+    if size > limit:
+        raise UnreadableModelError(
+            f"it is over the limit of {limit:,} {what}. Load the model and "
+            "pass that."
+        )
 
 
 def _is_entry(value: Any) -> bool:
@@ -167,7 +201,12 @@ def _kind(entry: Config, config: Config) -> str | None:
         return "Functional"
     if not _is_from_keras(entry) or name in ("Layer", "Wrapper"):
         return None
-    if entry.get("module", "").startswith("keras.src.ops"):
+    module = entry.get("module", "")
+    # Some ops share a name with a layer, but only a layer saves "trainable".
+    is_op = (
+        name in OPS and "trainable" not in config and ".layers" not in module
+    )
+    if is_op or module.startswith("keras.src.ops"):
         return f"ops.{name}"
     if name in ("Model", "Functional"):  # It has no graph.
         return None
@@ -192,11 +231,11 @@ def _children(kind: str | None, config: Config) -> list[Config]:
         return config["cells"]
     if kind in ("RNN", "TimeDistributed"):
         return [config["cell" if kind == "RNN" else "layer"]]
-    return [] if kind else list(_held_layers(config))
+    return list(_held_layers(config))
 
 
 def _held_layers(value: Any) -> Iterator[Config]:
-    """Finds the recurrent layers and models in a custom layer's config."""
+    """Finds the recurrent layers and models in any other layer's config."""
     holders = {"Sequential", "Functional", "Bidirectional", "TimeDistributed"}
     if _is_entry(value) and isinstance(value["config"], dict):
         if _kind(value, value["config"]) in RECURRENT | holders:
@@ -231,6 +270,10 @@ def _arguments(kind: str, config: Config) -> Config:
 def _activation_name(value: Any) -> str:
     if not isinstance(value, dict):
         return "linear" if value is None else str(value)[:MAX_NAME]
+    if value["class_name"] == "Activation" and _is_from_keras(value):
+        if not value["config"].get("activity_regularizer"):
+            inner = _activation_name(value["config"]["activation"])
+            return respelling.saved_name(inner)
     if value["class_name"] != "function":
         return str(value["class_name"])[:MAX_NAME]
     name = str(value["config"])[:MAX_NAME]

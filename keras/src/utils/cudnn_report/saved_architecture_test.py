@@ -11,8 +11,10 @@ from absl.testing import parameterized
 
 from keras.src import layers as L
 from keras.src import models
+from keras.src import ops
 from keras.src import testing
 from keras.src.api_export import REGISTERED_OBJS_TO_NAMES
+from keras.src.ops.operation import Operation
 from keras.src.saving import serialization_lib
 from keras.src.utils.cudnn_report import layer_names
 from keras.src.utils.cudnn_report import saved_architecture
@@ -133,6 +135,62 @@ class SavedArchitectureTest(FileTestCase):
         bases = {"Layer", "Wrapper", "Model", "Functional"}
         self.assertEqual(names - bases, set(layer_names.CURRENT))
 
+    def test_the_list_of_ops_is_complete(self):
+        classes = [Operation]
+        for cls in classes:
+            classes += cls.__subclasses__()
+        names = {
+            cls.__name__
+            for cls in classes
+            if cls.__module__.startswith("keras.src.")
+            and not (
+                cls.__module__.endswith("_test") or issubclass(cls, L.Layer)
+            )
+        }
+        self.assertEqual(names - layer_names.OPS, {"Operation", "Function"})
+
+    def test_ops_are_examined_in_every_format(self):
+        ids = L.Input((3,), dtype="int32")
+        x = L.Activation("relu")(ops.relu(L.Embedding(4, 2)(ids)))
+        y = L.LSTM(2)(ops.flip(x, 1), mask=ops.not_equal(ids, 0))
+        for name in ("m.h5", "m.keras"):
+            models.Model(ids, y[:, :1] * 2).save(self.folder / name)
+            report = explain_cudnn(self.folder / name, "torch")
+            self.assertEqual((report.not_examined, len(report.layers)), ([], 1))
+
+    def test_keras_2_classes_are_examined(self):
+        names = "AddLoss AddMetric InstanceProperty SlicingOpLambda TFOpLambda"
+        own = [entry(name, trainable=True) for name in names.split()]
+        # A layer of the user's may be named like an op.
+        model = sequential(*own, entry("Mean", "mine", trainable=True))
+        found = explain_cudnn(self.h5(model), "torch").not_examined
+        self.assertEqual([part.path for part in found], ["m/mine"])
+
+    def test_a_built_in_layer_hides_nothing(self):
+        student = sequential(entry("LSTM", units=2, unroll=True))
+        path = self.h5(entry("Distiller", "d", student=student))
+        self.assertEqual(verdicts(path), [("d/m/x", ["unroll"])])
+        report = explain_cudnn(self.h5(sequential(entry("TFSMLayer"))))
+        with self.assertRaisesRegex(NotImplementedError, "outside Keras"):
+            report.raise_if_incompatible()
+
+    @parameterized.parameters(1, saved_architecture.MAX_NAME)
+    def test_output_is_in_proportion_to_the_file(self, length):
+        names = [str(number).rjust(length, "x") for number in range(100)]
+        model = sequential(
+            *[entry("GRU", name, units=2, unroll=True) for name in names]
+        )
+        for _ in range(saved_architecture.MAX_DEPTH - 1):
+            model = entry("Sequential", "m" * 500, layers=[model])
+        text = json.dumps(model)
+        report = explain_cudnn(text, "torch")
+        self.assertLen({layer.path for layer in report.layers}, 100)
+        self.assertEndsWith(report.layers[0].path, f"/m/{names[0]}")
+        with self.assertRaises(NotImplementedError) as caught:
+            report.raise_if_incompatible()
+        for output in (report, report.to_dict(), caught.exception):
+            self.assertLess(len(str(output)), 10 * len(text))
+
     @parameterized.parameters(
         ("2.0.8", ["recurrent_activation", "reset_after"]),
         ("2.2.4", ["recurrent_activation", "reset_after"]),
@@ -178,7 +236,8 @@ class SavedArchitectureTest(FileTestCase):
         self.assertEqual([e.path for e in report.not_examined], ["own"])
         self.assertEqual([e.path for e in report.layers], ["own/in"])
         self.assertIn("own (Holder): It is a custom class", str(report))
-        report.raise_if_incompatible()
+        with self.assertWarnsRegex(UserWarning, "Not examined.*: own"):
+            report.raise_if_incompatible()
         with self.assertRaisesRegex(NotImplementedError, "custom class"):
             report.raise_if_incompatible(strict=True)
 
@@ -262,3 +321,12 @@ class UnreadableFileTest(FileTestCase):
         many = [entry("Dense")] * saved_architecture.MAX_LAYERS
         self.assertRefused(json.dumps(sequential(*many)), "10,000 layers")
         self.assertRefused(json.dumps(entry("Dense", "x" * 501)), "500 char")
+
+    def test_a_small_file_cannot_stand_for_a_huge_model(self):
+        both, stack = entry("LSTM", units=2), entry("LSTMCell", units=2)
+        for number in range(20):
+            both = entry("Bidirectional", layer=both)
+            again = {"shared_object_id": number}
+            stack = entry("StackedRNNCells", cells=[stack | again, again])
+        self.assertRefused(json.dumps(both), "2 levels of Bidirectional")
+        self.assertRefused(json.dumps(entry("RNN", cell=stack)), "10,000 lay")

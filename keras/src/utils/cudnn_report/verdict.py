@@ -7,9 +7,11 @@ from keras.src.backend.common import fix_costs
 from keras.src.backend.common.cudnn import Blocker
 from keras.src.backend.common.recurrent import limits
 from keras.src.backend.common.recurrent.problem import Spec
+from keras.src.utils.cudnn_report import compilation
 from keras.src.utils.cudnn_report.architecture import Part
 from keras.src.utils.cudnn_report.nvidia_gpu import Answer
 from keras.src.utils.cudnn_report.nvidia_gpu import NvidiaGpu
+from keras.src.utils.cudnn_report.nvidia_gpu import Usage
 from keras.src.utils.cudnn_report.nvidia_gpu import argument_blockers
 
 GENERIC_LOOP = "the generic loop"
@@ -19,6 +21,10 @@ OPTED_OUT = Blocker(
     "use_cudnn=False turns cuDNN off.",
     "Pass use_cudnn='auto' to allow it.",
 )
+_FASTER_LOOP = (
+    "It gets a mask, so in inference JAX runs a loop, which is faster there "
+    "than cuDNN."
+)
 _CURED_BY_A_GPU = {"no_gpu", "no_cuda", "not_nvidia", "amd_gpu"}
 
 
@@ -26,7 +32,8 @@ _CURED_BY_A_GPU = {"no_gpu", "no_cuda", "not_nvidia", "amd_gpu"}
 class Verdict:
     """What an ordinary call gets, in training or in inference.
 
-    `is_slow` is false if the call runs on cuDNN or on another GPU kernel.
+    `is_slow` is false if the call runs on cuDNN, on another GPU kernel, or on
+    a loop that was chosen because it is faster.
     """
 
     uses_cudnn: bool
@@ -81,7 +88,7 @@ def to_data(value: Any) -> Any:
 
 
 def stops_any_gpu(blocker: Blocker) -> bool:
-    return blocker.kind != "input" and blocker.code not in _CURED_BY_A_GPU
+    return blocker.code not in _CURED_BY_A_GPU
 
 
 def stops_every_backend(blocker: Blocker) -> bool:
@@ -89,18 +96,23 @@ def stops_every_backend(blocker: Blocker) -> bool:
     return blocker.kind == "config" and not is_backends_own
 
 
-def explain_layer(part: Part, machine: NvidiaGpu) -> LayerReport:
+def explain_layer(
+    part: Part, machine: NvidiaGpu, usage: Usage = Usage()
+) -> LayerReport:
     use_cudnn = part.option("use_cudnn")
     if hasattr(part.layer, "use_cudnn") and not use_cudnn:
         use_cudnn = False
     training, inference = (
-        _verdict(part, machine, is_training, use_cudnn is not False)
+        _verdict(part, machine, usage, is_training, use_cudnn is not False)
         for is_training in (True, False)
     )
     blockers = list(dict.fromkeys(training.blockers + inference.blockers))
     may_use = training.would_use_with_gpu or inference.would_use_with_gpu
     has_no_kernel = any(b.code in ("layer_type", "no_kernel") for b in blockers)
     has_equivalent = has_no_kernel and machine.backend in limits.BY_BACKEND
+    is_faster = training.would_use_with_gpu and machine.prefers_loop(
+        part, False, usage
+    )
     record = getattr(part.layer, "_runtime_record", None)
     return LayerReport(
         path=part.path,
@@ -112,20 +124,24 @@ def explain_layer(part: Part, machine: NvidiaGpu) -> LayerReport:
         ),
         blockers=blockers,
         input_conditions=machine.conditions(part) if may_use else [],
-        note=_note(part, use_cudnn),
+        note=_note(part, use_cudnn) or (_FASTER_LOOP if is_faster else None),
         last_runtime=record and record.runtime,
         tuning=record and record.tuning and dataclasses.asdict(record.tuning),
         training=training,
         inference=inference,
-        costs={b.code: fix_costs.cost_of(b) for b in blockers},
+        costs=_costs(blockers),
         equivalent=_equivalent(part, machine) if has_equivalent else None,
     )
 
 
 def _verdict(
-    part: Part, machine: NvidiaGpu, training: bool, is_allowed: bool
+    part: Part,
+    machine: NvidiaGpu,
+    usage: Usage,
+    training: bool,
+    is_allowed: bool,
 ) -> Verdict:
-    answer = machine.answer(part, training)
+    answer = machine.answer(part, training, usage)
     if answer is None:
         names = dict.fromkeys(cell.type_name for cell in part.cells())
         of = f" of {', '.join(names)}" if part.kind == "RNN" else ""
@@ -133,11 +149,16 @@ def _verdict(
         fix = f"The nearest that it runs is {_equivalent(part, machine)}."
         own = Blocker("config", "layer_type", message, fix)
         answer = Answer([own, *argument_blockers(part, training)], GENERIC_LOOP)
-    blockers = list(dict.fromkeys(answer.blockers))
+    reworded = (compilation.REASONS.get(b.code, b) for b in answer.blockers)
+    blockers = list(dict.fromkeys(reworded))
     if not is_allowed:
         return Verdict(False, False, blockers, GENERIC_LOOP, is_slow=True)
+    is_blocked = any(map(stops_any_gpu, blockers))
+    if not is_blocked and machine.prefers_loop(part, training, usage):
+        runs_on = GENERIC_LOOP if answer.uses_cudnn else answer.runs_on
+        return Verdict(False, False, blockers, runs_on, is_slow=bool(blockers))
     # A layer that already gets another GPU kernel would keep that one.
-    is_open = answer.is_slow and not any(map(stops_any_gpu, blockers))
+    is_open = answer.is_slow and not is_blocked
     return Verdict(
         uses_cudnn=answer.uses_cudnn,
         would_use_with_gpu=answer.uses_cudnn or is_open,
@@ -145,6 +166,13 @@ def _verdict(
         runs_on=answer.runs_on,
         is_slow=answer.is_slow,
     )
+
+
+def _costs(blockers: list[Blocker]) -> dict[str, fix_costs.Cost]:
+    costs = {blocker.code: fix_costs.cost_of(blocker) for blocker in blockers}
+    # In a stack of cells, one activation may be free to fix and another not.
+    pairs = ((b.code, fix_costs.cost_of(b)) for b in blockers)
+    return costs | {code: cost for code, cost in pairs if cost != "nothing"}
 
 
 def _note(part: Part, use_cudnn: object) -> str | None:

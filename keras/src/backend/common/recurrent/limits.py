@@ -45,6 +45,12 @@ def of_jax_layer(cell_type: str, dtype: str) -> list[Blocker]:
     return cudnn.dtype_blockers(dtype, ["float32"])
 
 
+def pays_on_jax(spec: Spec) -> bool:
+    # With a mask, the kernel gains only in the backward pass. On an H100,
+    # its forward pass took 1.3 to 1.6 times as long as the compiled loop.
+    return spec.training or not spec.masked
+
+
 def of_jax(spec: Spec) -> list[Blocker]:
     blockers = of_jax_layer(spec.cell_type, spec.dtype)
     blockers += _of_any_gpu_kernel(spec)
@@ -68,12 +74,22 @@ def of_tensorflow(spec: Spec) -> list[Blocker]:
     return blockers
 
 
+def overflows_on_padding(spec: Spec) -> bool:
+    """torch's ops also run the padding, where relu may grow without end."""
+    name = getattr(spec.activation, "__name__", spec.activation)
+    return spec.masked and spec.cell_type == "simple" and name == "relu"
+
+
 def of_torch(spec: Spec) -> list[Blocker]:
     blockers = cudnn.dtype_blockers(spec.dtype, FLOATS)
     blockers += _of_any_gpu_kernel(spec)
     # A trace would record the kernel's device transfers, and fail later.
     if spec.context.tracing:
         blockers.append(cudnn.tracing_blocker("torch"))
+    if overflows_on_padding(spec):
+        message = "The layer gets a mask, and relu may overflow on padding."
+        fix = "Batch rows of equal length, or retrain with activation='tanh'."
+        blockers.append(cudnn.input_blocker("mask", message, fix))
     return blockers
 
 

@@ -95,9 +95,7 @@ class Cudnn(Implementation):
         return [*spec.vetoes, *_kernel_blockers(spec)]
 
     def is_worthwhile(self, spec: Spec) -> bool:
-        # With a mask, the kernel gains only in the backward pass. On an H100,
-        # its forward pass took 1.3 to 1.6 times as long as the compiled loop.
-        return spec.training or not spec.masked
+        return limits.pays_on_jax(spec)
 
     def run(self, call: RNNCall) -> RNNResult:
         call = call.with_bias().with_tensors()

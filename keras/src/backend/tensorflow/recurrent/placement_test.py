@@ -131,7 +131,7 @@ class PretendedGPUTest(testing.TestCase):
         for layer, expected in (
             (layers.LSTM(1), False),
             (layers.Bidirectional(layers.GRU(1)), False),
-            (layers.LSTM(1, recurrent_dropout=0.1), True),
+            (layers.LSTM(1, recurrent_dropout=0.1), False),
             (layers.Bidirectional(layers.LSTM(1, **off)), True),
             (
                 layers.Bidirectional(

@@ -4,6 +4,7 @@ import functools
 
 import torch
 
+from keras.src.backend.common.recurrent import limits
 from keras.src.backend.common.recurrent.outcome import Runtime
 from keras.src.backend.common.recurrent.problem import GATES
 from keras.src.backend.common.recurrent.problem import Spec
@@ -60,7 +61,7 @@ def is_plain_call(spec: Spec) -> bool:
 def has_op(spec: Spec) -> bool:
     return (
         is_plain_call(spec)
-        and not native.overflows_on_padding(spec)
+        and not limits.overflows_on_padding(spec)
         and native.computes_cell(spec)
     )
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 
 from keras.src.backend.common.cudnn import Blocker
+from keras.src.backend.common.recurrent import limits
 from keras.src.backend.common.recurrent.outcome import Runtime
 from keras.src.backend.common.recurrent.problem import Spec
 from keras.src.backend.common.recurrent.problem import Tensor
@@ -27,7 +28,7 @@ class Cudnn(Implementation):
     is_bidirectional = True
 
     def unsupported(self, spec: Spec) -> list[Blocker]:
-        return [*spec.vetoes, *native.call_blockers(spec)]
+        return [*spec.vetoes, *limits.of_torch(spec)]
 
     def run(self, call: RNNCall) -> RNNResult:
         return chunks.run(_run_whole, call, chunk_steps)
@@ -62,7 +63,7 @@ class OtherGpuKernel(Cudnn):
         has_cudnn = spec.context.has_gpu and torch.backends.cudnn.enabled
         if has_cudnn and not (torch.version.hip or _lacks_dtype(spec)):
             return False
-        return native.computes_cell(spec) and not native.call_blockers(spec)
+        return native.computes_cell(spec) and not limits.of_torch(spec)
 
 
 def _lacks_dtype(spec: Spec) -> bool:

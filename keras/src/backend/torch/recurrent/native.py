@@ -7,8 +7,6 @@ from collections.abc import Sequence
 import torch
 
 from keras.src.backend.common import cudnn
-from keras.src.backend.common.cudnn import Blocker
-from keras.src.backend.common.recurrent import limits
 from keras.src.backend.common.recurrent.masking import MaskOps
 from keras.src.backend.common.recurrent.masking import run_masked
 from keras.src.backend.common.recurrent.problem import Spec
@@ -37,19 +35,6 @@ def computes_cell(spec: Spec) -> bool:
         reset_after=spec.reset_after,
         native=(torch.tanh, torch.sigmoid),
     )
-
-
-def call_blockers(spec: Spec) -> list[Blocker]:
-    blockers = limits.of_torch(spec)
-    if overflows_on_padding(spec):
-        shape, limit = (spec.batch, spec.steps), "relu may overflow on padding"
-        blockers.append(cudnn.mask_blocker(shape, limit))
-    return blockers
-
-
-def overflows_on_padding(spec: Spec) -> bool:
-    """The ops also run the padding, where relu's state may grow without end."""
-    return spec.masked and _is_relu_rnn(spec)
 
 
 def _is_relu_rnn(x: Spec | RNNCall) -> bool:

@@ -52,10 +52,13 @@ def _config_blockers(
 
 
 def _keeps_from_xla(layer: RecurrentLayer) -> bool:
-    """Whether `layer` gets a GPU kernel, which XLA cannot compile."""
+    """Whether `layer` gets a GPU kernel, which XLA cannot compile.
+
+    One that gets it only in inference counts too, as with recurrent dropout.
+    """
     return (
         config.backend() == "tensorflow"
         and bool(layer.use_cudnn)
-        and not _config_blockers(layer, training=layer.use_cudnn is not True)
+        and not _config_blockers(layer, training=False)
         and backend.rnn._is_gpu_available()
     )
