@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from benchmarks import jobs
 from benchmarks import promises
+from benchmarks.cases import BLOCKED_CELLS
+from benchmarks.cases import CELLS
 from benchmarks.cases import MODES
 from benchmarks.cases import Case
 from benchmarks.cases import Mask
@@ -36,8 +38,10 @@ def speed(bench: Bench) -> Iterator[Row]:
 
 def gpu(bench: Bench) -> Iterator[Row]:
     shapes = bench.settings.gpu
-    cases = grid(shapes, MODES, ["unmasked", "right"])
-    cases += grid(shapes, MODES, ["right"], ["Bidirectional-LSTM"])
+    cells = (*CELLS, "Bidirectional-LSTM")
+    cases = grid(shapes, MODES, ["unmasked", "right"], cells)
+    if bench.backend == "torch":
+        cases += grid(shapes, ["training"], cells=BLOCKED_CELLS)
     for case in bench.chosen(cases):
         contest = Contest(bench, case.labels)
         contest.enter("build", "layer", case)

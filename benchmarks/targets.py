@@ -3,6 +3,7 @@
 import dataclasses
 from typing import NamedTuple
 
+from benchmarks.cases import BLOCKED_CELLS
 from benchmarks.results import Row
 from benchmarks.results import Sections
 
@@ -35,7 +36,7 @@ class Verdict(NamedTuple):
     cases: int
 
 
-GPU_OVER_STOCK, GPU_OVER_TORCH = 1.1, 1.15
+GPU_OVER_STOCK, GPU_OVER_TORCH, BLOCKED_OVER_CUDNN = 1.1, 1.15, 1.5
 _MASKED_TORCH = {"backend": "torch", "mask": "masked"}
 _PADDED = {"mask": "left right", "measure": "default", "call": "default"}
 _PADDED_TORCH = _PADDED | {"backend": "torch"}
@@ -45,8 +46,8 @@ def _padding(title: str, ratio: str, limit: float, **only: str) -> Target:
     return Target(title, "padding", ratio, limit, device="cpu", only=only)
 
 
-def _gpu(title: str, rival: str, limit: float) -> Target:
-    return Target(title, "gpu", f"build/{rival}", limit, device="gpu")
+def _gpu(title: str, rival: str, limit: float, **only: str) -> Target:
+    return Target(title, "gpu", f"build/{rival}", limit, False, "gpu", only)
 
 
 def _job(title: str, ratio: str, limit: float, measure: str) -> Target:
@@ -200,7 +201,18 @@ TARGETS = (
         measure="time memory",
     ),
     _gpu("On a GPU: this build / stock", "stock", GPU_OVER_STOCK),
-    _gpu("On a GPU: unmasked / torch.nn", "dense", GPU_OVER_TORCH),
+    _gpu(
+        "On a GPU: unmasked / torch.nn",
+        "dense",
+        GPU_OVER_TORCH,
+        cell="LSTM GRU Bidirectional-LSTM",
+    ),
+    _gpu(
+        "On a GPU: what cuDNN cannot run / torch.nn",
+        "dense",
+        BLOCKED_OVER_CUDNN,
+        cell=" ".join(BLOCKED_CELLS),
+    ),
     _gpu("On a GPU: masked / packed torch.nn", "packed", GPU_OVER_TORCH),
     Target("Tuned / best fixed choice", "autotune", "tuned/best", 1.1),
     Target(

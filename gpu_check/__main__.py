@@ -126,7 +126,7 @@ def use_bundle(launcher: Launcher, project: Project) -> Launcher:
 def run_tests(
     launcher: Launcher, backend: str, options: list[str]
 ) -> dict[str, Any]:
-    count = max(1, min(8, describe_machine()["cores"] // 2))
+    count = max(1, min(12, describe_machine()["cores"] * 3 // 4))
     pytest = ["pytest", *bundle.gpu_tests(backend), "-m", "gpu", *options]
     pytest += ["--tb=short", "--continue-on-collection-errors"]
     pytest += [f"--config-file={os.devnull}", "--rootdir=.", "--noconftest"]

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from collections.abc import Iterator
 from typing import Any
 
+from benchmarks.cases import BLOCKED_CELLS
+from benchmarks.targets import BLOCKED_OVER_CUDNN
 from benchmarks.targets import GPU_OVER_STOCK
 from benchmarks.targets import GPU_OVER_TORCH
 
@@ -16,7 +18,9 @@ _SIMULATED = (
 _METHOD = (
     "Shapes are batch x steps x features x units. Each pair of ratios is for "
     "inference, then training, and bold marks a missed target. With a mask, "
-    "torch.nn gets packed sequences. It is timed on the torch backend only."
+    "torch.nn gets packed sequences. It is timed on the torch backend only. "
+    "A layer that cuDNN cannot run is timed in training alone, beside "
+    f"torch.nn's default layer, and its target is {BLOCKED_OVER_CUDNN}."
 )
 _MOST_PROBLEMS = 10
 
@@ -90,6 +94,7 @@ def _timings(backend: str, results: dict[str, Any]) -> Iterator[list[str]]:
             row["details"].get("runtime", {}).get("build", "-") for row in rows
         ]
         rival = "dense" if mask == "unmasked" else "packed"
+        limit = BLOCKED_OVER_CUDNN if cell in BLOCKED_CELLS else GPU_OVER_TORCH
         yield [
             backend,
             cell.replace("-", " "),
@@ -97,7 +102,7 @@ def _timings(backend: str, results: dict[str, Any]) -> Iterator[list[str]]:
             shape,
             ", ".join(dict.fromkeys(runtimes)),
             ", ".join(_ratio(row, "stock", GPU_OVER_STOCK) for row in rows),
-            ", ".join(_ratio(row, rival, GPU_OVER_TORCH) for row in rows),
+            ", ".join(_ratio(row, rival, limit) for row in rows),
         ]
 
 
