@@ -13,6 +13,7 @@ from keras.src.backend.common.recurrent.rnn_call import RNNCall
 from keras.src.backend.common.recurrent.rnn_call import RNNResult
 from keras.src.backend.common.recurrent.select import Implementation
 from keras.src.backend.torch.recurrent import chunks
+from keras.src.backend.torch.recurrent import flat_weights
 from keras.src.backend.torch.recurrent import native
 from keras.src.backend.torch.recurrent import second_order
 
@@ -31,24 +32,14 @@ class Cudnn(Implementation):
         return [*spec.vetoes, *limits.of_torch(spec)]
 
     def run(self, call: RNNCall) -> RNNResult:
-        return chunks.run(_run_whole, call, chunk_steps)
+        if call.mask is None:
+            return _run_unmasked([call.with_tensors()])[0]
+        return chunks.run(_run_masked, call, chunk_steps)
 
     def run_both(
         self, forward: RNNCall, backward: RNNCall
     ) -> Sequence[RNNResult]:
-        calls = [forward.with_tensors(), backward.with_tensors()]
-        weights = [w for call in calls for w in native.weights_of(call)]
-        outputs, *states = native.call_op(
-            forward,
-            [forward.inputs.transpose(0, 1)],
-            [torch.stack(pair) for pair in zip(*(c.states for c in calls))],
-            in_one_buffer(weights),
-        )
-        results = [
-            native.result_of(forward, half, [state[i] for state in states])
-            for i, half in enumerate(outputs.chunk(2, 2))
-        ]
-        return second_order.attach(calls, results)
+        return _run_unmasked([forward.with_tensors(), backward.with_tensors()])
 
 
 class OtherGpuKernel(Cudnn):
@@ -80,28 +71,37 @@ def has_bfloat16_kernel() -> bool:
 
 
 def chunk_steps(call: RNNCall) -> int:
-    """Only a mask needs chunks, because handling it copies the sequence."""
-    if call.mask is None:
-        return call.inputs.shape[1]
+    """A mask needs chunks, because handling it copies the sequence."""
     return max(_MIN_CHUNK_STEPS, chunks.steps_per_chunk(call))
 
 
-def _run_whole(call: RNNCall) -> RNNResult:
+def _run_unmasked(calls: list[RNNCall]) -> list[RNNResult]:
+    """Runs one direction, or both.
+
+    A small layer's GPU waits for the host, so every op that is saved here
+    makes the whole call faster.
+    """
+    call, is_both = calls[0], len(calls) == 2
+    inputs = call.inputs.flip(1) if call.go_backwards else call.inputs
+    if is_both:
+        states = [torch.stack(x) for x in zip(call.states, calls[1].states)]
+    else:
+        states = [state.unsqueeze(0) for state in call.states]
+    weights = flat_weights.for_cudnn(calls)
+    outputs, *states = native.call_op(call, [inputs], states, weights, True)
+    results = [
+        native.result_of(call, sequence, states, direction)
+        for direction, sequence in enumerate(
+            outputs.chunk(2, 2) if is_both else [outputs]
+        )
+    ]
+    return second_order.attach(calls, results)
+
+
+def _run_masked(call: RNNCall) -> RNNResult:
     return second_order.attach([call], [native.run(_run_dense, call)])[0]
 
 
 def _run_dense(call: RNNCall, steps: Tensor) -> list[Tensor]:
-    weights = in_one_buffer(native.weights_of(call))
     states = [state[None] for state in call.states]
-    return native.call_op(call, [steps], states, weights)
-
-
-def in_one_buffer(weights: list[Tensor]) -> list[Tensor]:
-    """Views of a buffer in cuDNN's layout: all matrices, then all biases.
-
-    Given any other layout, torch warns and then makes this copy itself.
-    """
-    order = sorted(range(len(weights)), key=lambda i: -weights[i].ndim)
-    buffer = torch.cat([weights[i].reshape(-1) for i in order])
-    parts = dict(zip(order, buffer.split([weights[i].numel() for i in order])))
-    return [parts[i].view(weight.shape) for i, weight in enumerate(weights)]
+    return native.call_op(call, [steps], states, flat_weights.for_cudnn([call]))

@@ -65,27 +65,18 @@ def call_op(
     call: RNNCall,
     inputs: Sequence[Tensor],
     states: Sequence[Tensor],
-    weights: list[Tensor],
+    weights: Sequence[Tensor],
+    batch_first: bool = False,
 ) -> list[Tensor]:
-    """`inputs` holds the time-major steps, or packed data and its sizes."""
+    """`inputs` holds the steps, or packed data and its sizes."""
     name: str = call.cell_type
     if name == "simple":
         name = "rnn_relu" if _is_relu_rnn(call) else "rnn_tanh"
-    has_biases, layers, dropout, is_bidirectional = (
-        True,
-        1,
-        0.0,
-        len(weights) > 4,
-    )
-    flags = [
-        has_biases,
-        layers,
-        dropout,
-        torch.is_grad_enabled(),
-        is_bidirectional,
-    ]
+    has_biases, layers, dropout = True, 1, 0.0
+    is_training, is_bidirectional = torch.is_grad_enabled(), len(weights) > 4
+    flags = [has_biases, layers, dropout, is_training, is_bidirectional]
     if len(inputs) == 1:
-        flags.append(False)  # This is `batch_first`, which packed data lacks.
+        flags.append(batch_first)
     states = [state.contiguous() for state in states]
     hidden = states if name == "lstm" else states[0]
     return list(internals.rnn_op(name)(*inputs, hidden, weights, *flags))
@@ -110,7 +101,7 @@ def run(run_dense: RunDense, call: RNNCall) -> RNNResult:
     steps = call.inputs.transpose(0, 1)
     steps = steps.flip(0) if call.go_backwards else steps
     outputs, *states = run_dense(call, steps)
-    return result_of(call, outputs, [state[0] for state in states])
+    return result_of(call, outputs.transpose(0, 1), states)
 
 
 def _run_padded(
@@ -125,14 +116,23 @@ def _run_padded(
 
 
 def result_of(
-    call: RNNCall, outputs: Tensor, states: list[Tensor]
+    call: RNNCall, sequence: Tensor, states: list[Tensor], direction: int = 0
 ) -> RNNResult:
-    # These are copies, because a caller may detach or change them in place.
-    states = [state.clone() for state in states]
+    """`sequence` is batch-major, and `states` have an axis for directions.
+
+    What a caller gets is a copy, because it may be changed in place.
+    """
+    if call.reads_states:
+        states = [state[direction].clone() for state in states]
+    else:
+        states = [states[0][direction]]
     if not call.return_sequences:
-        return states[0], states[0][:, None], states
-    outputs = outputs.clone() if outputs.requires_grad else outputs
-    return states[0], outputs.transpose(0, 1), states
+        last = states[0].clone()
+        return last, last[:, None], states
+    if sequence.requires_grad:
+        # The op's backward pass reads the original.
+        sequence = sequence.clone()
+    return states[0], sequence, states
 
 
 def _carry_after(call: RNNCall, outputs: Tensor, lengths: Tensor) -> Tensor:

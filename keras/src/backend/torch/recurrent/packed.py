@@ -14,6 +14,7 @@ from keras.src.backend.common.recurrent.rnn_call import RNNResult
 from keras.src.backend.common.recurrent.select import Implementation
 from keras.src.backend.torch.recurrent import chunks
 from keras.src.backend.torch.recurrent import cudnn
+from keras.src.backend.torch.recurrent import flat_weights
 from keras.src.backend.torch.recurrent import native
 from keras.src.backend.torch.recurrent import second_order
 
@@ -51,7 +52,7 @@ def _run_padded(call: RNNCall, lengths: Tensor) -> tuple[Tensor, list[Tensor]]:
         call,
         [packed.data, packed.batch_sizes],
         [state[None, packed.sorted_indices] for state in call.states],
-        cudnn.in_one_buffer(native.weights_of(call)),
+        flat_weights.for_cudnn([call]),
     )
     outputs, _ = packing.pad_packed_sequence(
         packed._replace(data=data), batch_first=True

@@ -17,32 +17,41 @@ from keras.src.backend.torch.recurrent.loop import run_loop
 
 def attach(calls: list[RNNCall], results: list[RNNResult]) -> list[RNNResult]:
     """Wraps the results of one call, or of both directions of a layer."""
-    if not any(result[2][0].requires_grad for result in results):
+    if not any([result[2][0].requires_grad for result in results]):
         return results
-    count, width = len(calls[0].operands()), 1 + len(results[0][2])
-    has_sequences, mask = calls[0].return_sequences, calls[0].mask
+    has_sequences, reads_states = (
+        calls[0].return_sequences,
+        calls[0].reads_states,
+    )
+    count = len(calls[0].operands())
     # Only autograd may hold the operands, so that it can free them.
-    bare = [call.with_operands(mask, [None] * count) for call in calls]
+    bare = [call.with_operands(call.mask, [None] * count) for call in calls]
+
+    def read_parts(result: RNNResult) -> list[Tensor]:
+        output = result[1] if has_sequences else result[0]
+        return [output, *result[2]] if reads_states else [output]
 
     def recompute(operands: list[Tensor]) -> list[Tensor]:
         outputs = []
         for i, call in enumerate(bare):
-            call = call.with_operands(mask, operands[i * count :][:count])
+            call = call.with_operands(call.mask, operands[i * count :][:count])
             last, sequence, states = run_loop(call)
             sequence = sequence.flip(1) if i else sequence
-            outputs += [sequence if has_sequences else last, *states][:width]
+            outputs += read_parts((last, sequence, states))
         return outputs
 
-    outputs = [t for r in results for t in (r[has_sequences], *r[2])]
-    operands = [t for call in calls for t in call.operands()]
+    outputs = [part for result in results for part in read_parts(result)]
+    operands = [operand for call in calls for operand in call.operands()]
     outputs = _Either.apply(recompute, len(outputs), *outputs, *operands)
-    attached = []
-    for i in range(len(calls)):
+    attached, width = [], len(outputs) // len(calls)
+    for i, (last, _, unread) in enumerate(results):
         y, *states = outputs[i * width :][:width]
-        if has_sequences:
+        if not has_sequences:
+            attached.append((y, y[:, None], states or unread))
+        elif reads_states:
             attached.append((y[:, 0 if i else -1], y, states))
         else:
-            attached.append((y, y[:, None], states))
+            attached.append((last, y, unread))
     return attached
 
 

@@ -73,10 +73,8 @@ class TorchTable(Table):
             # torch's FLOP counter would count nothing for an RNN op.
             or any(type(m).__module__ == _FLOP_COUNTER for m in modes)
         )
-        has_values = not (transformed or intercepted or modes) and (
-            mask is None
-            or (type(mask) in _PLAIN and mask.device == inputs.device)
-        )
+        is_plain_mask = mask is None or type(mask) in _PLAIN
+        has_values = is_plain_mask and not (transformed or intercepted or modes)
         return Context(
             device,
             has_gpu,

@@ -48,8 +48,13 @@ def requires_cudnn(layer: RecurrentLayer) -> bool:
 
 
 def as_tensor(value: Any) -> Tensor | None:
-    """Converts an array, and leaves a tensor or `None` as it is."""
-    if value is None or backend.ops.is_tensor(value):
+    """Converts an array. On torch, it also moves a tensor to Keras's device.
+
+    Every Keras op does that there, so the layer's weights will be read on it.
+    """
+    if value is None:
+        return None
+    if config.backend() != "torch" and backend.ops.is_tensor(value):
         return value
     return backend.ops.convert_to_tensor(value)
 

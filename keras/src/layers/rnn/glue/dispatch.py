@@ -46,11 +46,10 @@ def decide(
     layer: RecurrentLayer,
     inputs: Tensor | None = None,
     states: Any = (),
-    mask: Any = None,
+    mask: Tensor | None = None,
     training: bool = False,
 ) -> Decision:
     """Without `inputs`, decides for an ordinary call on this machine."""
-    inputs, mask = describing.as_tensor(inputs), describing.first_mask(mask)
     stage, table = describing.only_stage(layer), get_table(inputs, mask)
     spec = describing.make_spec(stage, table, training, inputs, states, mask)
     return select(spec, table.implementations)

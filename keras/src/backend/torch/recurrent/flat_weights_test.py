@@ -1,0 +1,57 @@
+import pytest
+from absl.testing import parameterized
+
+from keras.src import layers
+from keras.src import testing
+from keras.src.backend import config
+from keras.src.backend.common.recurrent.rnn_call import RNNCall
+
+if config.backend() == "torch":
+    import torch
+
+    from keras.src.backend.torch.recurrent import flat_weights
+
+OPS = {"LSTM": "lstm", "GRU": "gru", "SimpleRNN": "rnn_tanh"}
+
+
+def call_of(layer, name):
+    """Only a call's weights and its cell type matter here."""
+    weights = [weight.value for weight in layer.weights] + [None]
+    blank = RNNCall(name.lower(), *[None] * 14)
+    return blank.with_operands(None, [None, *weights[:3]])
+
+
+@pytest.mark.skipif(config.backend() != "torch", reason="torch only")
+class FlatWeightsTest(testing.TestCase):
+    @parameterized.product(name=list(OPS), use_bias=(True, False))
+    def test_both_directions_compute_the_layer(self, name, use_bias):
+        forward = getattr(layers, name)(
+            3,
+            return_sequences=True,
+            use_bias=use_bias,
+            bias_initializer="random_normal",
+        )
+        layer = layers.Bidirectional(forward)
+        layer.forward_layer.use_cudnn = layer.backward_layer.use_cudnn = False
+        layer.build((2, 4, 5))
+        weights = [weight.value for weight in layer.weights]
+        x = torch.randn(2, 4, 5, device=weights[0].device)
+
+        directions = (layer.forward_layer, layer.backward_layer)
+        views = flat_weights.for_cudnn([call_of(d, name) for d in directions])
+        address = views[0].untyped_storage().data_ptr()
+        for view in sorted(views, key=lambda view: -view.ndim):
+            self.assertEqual(view.data_ptr(), address)
+            address += view.nbytes
+
+        h = x.new_zeros(2, 2, 3)
+        states = [h, h] if name == "LSTM" else h
+        flags = (True, 1, 0.0, True, True, True)
+        actual = getattr(torch, OPS[name])(x, states, views, *flags)[0]
+        results = [
+            [y, *torch.autograd.grad(y.square().sum(), weights)]
+            for y in (actual, layer(x))
+        ]
+        for found, expected in zip(*results, strict=True):
+            self.assertAllClose(found, expected, 1e-4, 1e-4)
+        self.assertTrue(all(g.is_contiguous() for g in results[0][1:]))
