@@ -25,7 +25,7 @@ class Call(NamedTuple):
     inputs: list[Tensor]
     is_given_mask: bool
     # For `x[key]`, what it takes of each axis. Empty if that is not known.
-    index: tuple[Any, ...] = ()
+    subscript: tuple[Any, ...] = ()
 
 
 class Graph(NamedTuple):

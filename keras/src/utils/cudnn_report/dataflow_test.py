@@ -33,4 +33,4 @@ class DataflowTest(testing.TestCase):
         made = [(call.key, 0) for call in graph.calls]
         taken = [tensor for call in graph.calls for tensor in call.inputs]
         self.assertEqual(graph.inputs + made, taken + graph.outputs)
-        self.assertEqual(graph.calls[-1].index, (dataflow.ALL, -1, None))
+        self.assertEqual(graph.calls[-1].subscript, (dataflow.ALL, -1, None))
