@@ -29,6 +29,7 @@ MODELS = {
 }
 INPUTS = np.random.default_rng(0).normal(size=(2, 5, 3)).astype("float32")
 INPUTS[0, 3:] = 0
+WEIGHTS = "propagating.weights.h5"
 
 
 def build(body):
@@ -42,11 +43,15 @@ def slow(x):
     return layers.Bidirectional(layers.LSTM(2, unroll=True))(x)
 
 
-def propagating():
+def stacked():
     stack = [layers.GRU(4, return_sequences=True), layers.GRU(2)]
     first = keras.Input(batch_shape=INPUTS.shape)
+    return keras.Sequential([first, layers.Masking(), *stack])
+
+
+def propagating():
     keras.config.enable_rnn_mask_propagation()
-    model = keras.Sequential([first, layers.Masking(), *stack])
+    model = stacked()
     keras.config.disable_rnn_mask_propagation()
     return model
 
@@ -62,11 +67,20 @@ def save(directory):
             model = make()
             model.save(directory / file)
             yield file, model
+    if "propagating" in makers:
+        model = propagating()
+        model.save_weights(directory / WEIGHTS)
+        yield WEIGHTS, model
 
 
 def load(directory):
     for path in (*directory.glob("*.keras"), *directory.glob("*.h5")):
-        yield path.name, keras.saving.load_model(path)
+        if path.name == WEIGHTS:
+            model = stacked()
+            model.load_weights(path)
+        else:
+            model = keras.saving.load_model(path)
+        yield path.name, model
 
 
 def predict_twice(model):

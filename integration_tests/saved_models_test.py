@@ -12,7 +12,7 @@ from integration_tests.checkouts import git
 from integration_tests.checkouts import unpack_release
 
 SCRIPT = ROOT / "integration_tests" / "saved_models.py"
-RELEASES = ["9b13931", "d59233b"]
+RELEASES = ["9b13931", "d59233b", "75a1ab6"]
 
 
 @pytest.fixture(scope="module")
@@ -59,11 +59,16 @@ def test_models_go_both_ways(patched, tmp_path, release):
     else:
         unpack_earlier_release(release, other)
     run_with(other, "save", "theirs", "load", ours)
-    # They open such a model, but only this build passes its masks on.
-    assert names_that_differ(ours) == {"propagating.keras", "propagating.h5"}
+    # They all open such a model, but the older ones do not pass its masks on.
+    files = {"propagating.keras", "propagating.h5", "propagating.weights.h5"}
+    if release == "75a1ab6":
+        files = {"propagating.weights.h5"}
+    assert names_that_differ(ours) == files
     # One new process with no setting is enough to load our own files in.
     ours_too = ("load", ours) if release == "stock" else ()
     run_with(patched, "load", tmp_path / "theirs", *ours_too)
-    assert names_that_differ(tmp_path / "theirs") == set()
+    # No earlier release noted the setting in a file of weights.
+    unnoted = {"propagating.weights.h5"} if release == "75a1ab6" else set()
+    assert names_that_differ(tmp_path / "theirs") == unnoted
     if ours_too:
         assert names_that_differ(ours) == set()
