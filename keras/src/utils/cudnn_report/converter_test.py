@@ -140,6 +140,23 @@ class ConvertToCudnnTest(testing.TestCase):
         convert_to_cudnn(model).model.save(path)
         self.assertAllClose(saving_api.load_model(path)(X), model(X), atol=1e-5)
 
+    def test_mask_propagation_spreads_to_no_other_layer(self):
+        class Two(L.Layer):
+            def __init__(self, **kwargs):
+                super().__init__(**kwargs)
+                self.first = L.GRU(2, return_sequences=True)
+                self.second = L.GRU(2)
+
+            def call(self, x):
+                return self.second(self.first(x))
+
+        model = chain(L.GRU(2, unroll=True, return_sequences=True), Two())
+        mask_propagation.remember(model.layers[1].second)
+        result = convert_to_cudnn(model).model
+        self.assertIsNot(result.layers[1], model.layers[1])
+        values = mask_propagation.values_in(result)
+        self.assertEqual(values, [False, False, True])
+
     def test_mask_propagation_is_carried(self):
         self.addCleanup(mask_propagation.disable_rnn_mask_propagation)
         mask_propagation.enable_rnn_mask_propagation()

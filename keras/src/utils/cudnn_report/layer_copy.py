@@ -53,7 +53,7 @@ def from_config(old: Any) -> Any:
     for name, value in config.items():
         if isinstance(value, dict) and value.get("class_name") == "__lambda__":
             config[name] = getattr(old, name)
-    remembers = mask_propagation.is_remembered_in(old)
+    remembers = mask_propagation.holds_throughout(old)
     with own_objects_scope(old), mask_propagation.scope(remembers):
         new = type(old).from_config(config)
     new.name = old.name
@@ -75,7 +75,7 @@ def own_objects_scope(root: Any) -> Any:
 def fill(old: Any, new: Any) -> list[tuple[Any, Any]]:
     """Copies the state of `old` and its sublayers. Returns them in pairs."""
     if old.built and not new.built:
-        with mask_propagation.scope(mask_propagation.is_remembered_in(old)):
+        with mask_propagation.scope(mask_propagation.holds_throughout(old)):
             new.build_from_config(old.get_build_config())
     olds, news = old._flatten_layers(), new._flatten_layers()
     if list(map(type, olds)) != list(map(type, news)):

@@ -411,6 +411,16 @@ class LostMasksTest(testing.TestCase):
             model = graph(lambda x, ids: seq2seq(steps("first")(x), ids))
         self.assertEqual((found(model), found(model.to_json())), ([], []))
 
+    def test_a_saved_wrapper_has_its_own_value(self):
+        def body(x, ids):
+            wrapper = L.Bidirectional(steps("inner"))
+            mask_propagation.remember(wrapper.forward_layer)
+            return steps("later")(wrapper(x))
+
+        model = graph(body)
+        self.assertNotEmpty(found(model))
+        self.assertEqual(found(model.to_json()), found(model))
+
     def test_damaged_connections(self):
         config = json.loads(graph(seq2seq).to_json())
         nodes = config["config"]["layers"][1]["inbound_nodes"]

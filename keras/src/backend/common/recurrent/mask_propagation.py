@@ -2,11 +2,14 @@
 
 import contextlib
 import functools
+import itertools
 import os
+import reprlib
 import threading
 from collections.abc import Callable
 from collections.abc import Iterator
 from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import Any
 
 from keras.src.api_export import keras_export
@@ -14,6 +17,9 @@ from keras.src.api_export import keras_export
 # A layer that remembers the setting has this attribute set. In a file, the key
 # stands beside the layer's "config", where any other Keras ignores it.
 KEY = "propagates_masks"
+# `KEY` also covers the layers inside. If they differ, this key stands beside it
+# with the value of each, in the order of `values_in`.
+_EACH = "propagates_masks_by_layer"
 
 _VARIABLE = "KERAS_RNN_MASK_PROPAGATION"
 _value = os.environ.get(_VARIABLE, "").strip().lower()
@@ -44,7 +50,8 @@ def enable_rnn_mask_propagation() -> None:
 
     A model that is built or saved with the setting on remembers it. It keeps
     passing its masks on after the setting is turned off, and when it is cloned
-    or loaded in another process.
+    or loaded in another process. `load_weights()` brings the setting along, for
+    each layer that had it.
 
     The IoU, F-score and R2 metrics, and metrics with their own
     `update_state()`, take no mask.
@@ -94,17 +101,65 @@ def is_remembered_in(model: Any) -> bool:
     )
 
 
-def record_for(obj: Any) -> dict[str, bool]:
-    """Returns what to save beside the config of `obj`, which may be nothing."""
+def values_in(obj: Any) -> list[bool]:
+    """Says of each layer in `obj` that can pass masks on whether it does."""
     if not (_enabled or _any_layer_remembers):
+        return []
+    return [_enabled or getattr(layer, KEY) for layer in _layers_in(obj, set())]
+
+
+def holds_throughout(obj: Any) -> bool:
+    values = values_in(obj)
+    return any(values) and all(values)
+
+
+def restore(obj: Any, values: Sequence[bool]) -> None:
+    """Gives the layers in `obj` what `values_in` said of another such model."""
+    layers = list(_layers_in(obj, set())) if any(values) else []
+    # A layer may make its sublayers only in `build`. Its model asks again then.
+    if len(layers) == len(values):
+        for layer in itertools.compress(layers, values):
+            remember(layer)
+
+
+def _layers_in(obj: Any, seen: set[int]) -> Iterator[Any]:
+    """Follows the order of `weights`, which is the same in any copy."""
+    if hasattr(obj, "_flatten_layers") and id(obj) not in seen:
+        seen.add(id(obj))
+        if hasattr(obj, KEY):
+            yield obj
+        for layer in obj._layers:
+            yield from _layers_in(layer, seen)
+
+
+def record_for(obj: Any) -> dict[str, Any]:
+    """Returns what to save beside the config of `obj`, which may be nothing."""
+    values = values_in(obj)
+    if not any(values):
         return {}
-    layers = obj._flatten_layers() if hasattr(obj, "_flatten_layers") else []
-    values = [getattr(layer, KEY) for layer in layers if hasattr(layer, KEY)]
-    return {KEY: True} if any(values) or (values and _enabled) else {}
+    return {KEY: True} if all(values) else {KEY: True, _EACH: values}
+
+
+def listed_in(entry: Mapping[str, Any]) -> list[bool]:
+    """Returns the value of each layer in a saved entry, if they differ."""
+    values = entry.get(_EACH, [])
+    if not isinstance(values, list) or set(map(type, values)) - {bool}:
+        raise ValueError(
+            f"'{_EACH}' must be a list of true and false. "
+            f"Received: {reprlib.repr(values)}"
+        )
+    return values
 
 
 def recorded_in(entry: Mapping[str, Any]) -> dict[str, bool]:
-    return {KEY: True} if entry.get(KEY) is True else {}
+    """Returns the saved value of a layer that can pass masks on."""
+    is_on = entry.get(KEY) is True and all(listed_in(entry)[:1])
+    return {KEY: True} if is_on else {}
+
+
+def loading(entry: Mapping[str, Any]) -> contextlib.AbstractContextManager:
+    """Returns the scope in which to make the object of a saved entry."""
+    return scope(entry.get(KEY) is True and not listed_in(entry))
 
 
 @contextlib.contextmanager
@@ -134,5 +189,29 @@ def in_scope_of_model(function: Callable[..., Any]) -> Callable[..., Any]:
             return function(model, *args, **kwargs)
         with scope(True):
             return function(model, *args, **kwargs)
+
+    return wrapper
+
+
+def kept_in_clone(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Decorates a function that clones a model, one layer at a time."""
+
+    @functools.wraps(function)
+    def wrapper(model: Any, clone_function: Any, *args: Any, **kw: Any) -> Any:
+        if not any(values_in(model)):
+            return function(model, clone_function, *args, **kw)
+        clones = []
+
+        def clone_layer(layer: Any) -> Any:
+            with scope(holds_throughout(layer)):
+                clones.append((clone_function(layer), values_in(layer)))
+            restore(*clones[-1])
+            return clones[-1][0]
+
+        with scope(holds_throughout(model)):
+            result = function(model, clone_layer, *args, **kw)
+        for clone, values in clones:
+            restore(clone, values)
+        return result
 
     return wrapper

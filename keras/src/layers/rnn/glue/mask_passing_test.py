@@ -19,6 +19,7 @@ from keras.src.backend.common import global_state
 from keras.src.backend.common.recurrent import mask_propagation
 from keras.src.models.cloning import clone_model
 from keras.src.saving import saving_api
+from keras.src.saving import serialization_lib
 from keras.src.testing.gpu_test_case import GPUTestCase
 
 IDS = np.array([[1, 2, 3], [3, 3, 1]])
@@ -295,6 +296,48 @@ class RememberedMaskPropagationTest(testing.TestCase):
         ):
             self.assertAllClose(each(pad(IDS)), expected, atol=1e-5)
         self.assertFalse(mask_propagation.is_rnn_mask_propagation_enabled())
+
+    def wrapper_without_it(self):
+        """Only the two layers inside the wrapper remember the setting."""
+        layer = self.build_with_it_on(lambda: chain(steps(L.GRU))).layers[1]
+        return chain(L.Bidirectional(layer), L.GRU(2))
+
+    def test_each_layer_keeps_its_own_value(self):
+        model = self.wrapper_without_it()
+        expected = model(pad(IDS))
+        self.assertNotAllClose(expected, model(IDS))
+        clone = clone_model(model)
+        clone.set_weights(model.get_weights())
+        for each in (clone, self.reload(model), self.reload(model, "m.h5")):
+            self.assertAllClose(each(pad(IDS)), expected, atol=1e-5)
+
+    def test_a_clone_function_passes_each_value_on(self):
+        def remake(layer):
+            return type(layer).from_config(layer.get_config())
+
+        clone = clone_model(self.wrapper_without_it(), clone_function=remake)
+        self.assertEqual(
+            mask_propagation.values_in(clone), [False, True, True, False]
+        )
+
+    def test_an_entry_with_no_list_stands_for_what_has_no_entry(self):
+        remembering = self.build_with_it_on(MODELS["lazy"])
+        model = models.Sequential([remembering, L.RepeatVector(2), L.GRU(2)])
+        model(IDS)
+        entry = serialization_lib.serialize_keras_object(model)
+        del entry["propagates_masks_by_layer"]
+        loaded = serialization_lib.deserialize_keras_object(
+            entry, custom_objects={"Lazy": Lazy}
+        )
+        self.assertEqual(
+            mask_propagation.values_in(loaded), [True, True, False]
+        )
+
+    def test_a_damaged_list_is_refused(self):
+        entry = serialization_lib.serialize_keras_object(steps())
+        entry["propagates_masks_by_layer"] = ["false"]
+        with self.assertRaisesRegex(ValueError, "list of true and false"):
+            serialization_lib.deserialize_keras_object(entry)
 
     def test_other_models_are_not_affected(self):
         self.reload(self.build_with_it_on(MODELS["wrappers"]))

@@ -1,0 +1,59 @@
+"""Keeps each layer's mask propagation with its weights.
+
+The record is an HDF5 attribute, which any other Keras ignores. Only layers that
+pass their masks on have one, so loading never makes a layer forget.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from keras.src.backend.common.recurrent import mask_propagation
+from keras.src.backend.common.recurrent.mask_propagation import KEY
+
+
+def save(saveable: Any, store: Any) -> None:
+    """Marks the entry that `store` has just made for `saveable`."""
+    if hasattr(saveable, KEY) and any(mask_propagation.values_in(saveable)[:1]):
+        group = store._h5_entry_group
+        group.attrs[KEY] = True
+        if hasattr(store, "sharding_config"):
+            # The map would otherwise list only the entries that hold weights.
+            shards = store.sharding_config["weight_map"]
+            shards.setdefault(group.name, store.current_shard_path.name)
+
+
+def load(saveable: Any, store: Any) -> None:
+    attributes = getattr(store._h5_entry_group, "attrs", ())
+    if hasattr(saveable, KEY) and KEY in attributes:
+        mask_propagation.remember(saveable)
+
+
+def save_legacy(layer: Any, group: Any) -> None:
+    """Lists the layers inside too, since they have no groups in this format."""
+    if any(values := mask_propagation.values_in(layer)):
+        group.attrs[KEY] = values
+
+
+def load_legacy(layer: Any, group: Any) -> None:
+    mask_propagation.restore(layer, np.ravel(group.attrs.get(KEY, [])).tolist())
+
+
+def retracing(load_weights: Callable[..., Any]) -> Callable[..., Any]:
+    """Replaces the model's traced steps, if loading changes what they do."""
+
+    @functools.wraps(load_weights)
+    def wrapper(model: Any, *args: Any, **kwargs: Any) -> Any:
+        before = sum(mask_propagation.values_in(model))
+        result = load_weights(model, *args, **kwargs)
+        if sum(mask_propagation.values_in(model)) != before:
+            for layer in model._flatten_layers():
+                for step in ("train", "test", "predict"):
+                    # A callback may load weights while `fit` needs its step.
+                    if getattr(layer, f"{step}_function", None) is not None:
+                        getattr(layer, f"make_{step}_function")(force=True)
+        return result
+
+    return wrapper
