@@ -38,9 +38,10 @@ def _run(
     states = {i: v for i, v in enumerate(variables) if id(v) in ids}
 
     values = list(state[1])
-    for index, variable in states.items():
-        # The step destroys its arguments, and the user may hold this array.
-        values[index] = variable.value.copy()
+    # The step destroys its arguments, and the user may hold these arrays.
+    copies = _copy([variable.value for variable in states.values()])
+    for index, copy in zip(states, copies):
+        values[index] = copy
     outputs, state = step((state[0], values, *state[2:]), iterator)
 
     values = list(state[1])
@@ -49,6 +50,11 @@ def _run(
         # `state_sync` skips this, so it cannot undo a reset that comes first.
         values[index] = None
     return outputs, (state[0], values, *state[2:])
+
+
+@jax.jit
+def _copy(arrays: list[Any]) -> list[Any]:
+    return [array.copy() for array in arrays]
 
 
 def checkpoint(function: Callable[..., Any]) -> Callable[..., Any]:
