@@ -21,6 +21,7 @@ def with_rnn_states(make_function: Callable[..., Step]) -> Callable[..., Step]:
 
     @functools.wraps(make_function)
     def wrapper(model: Any, *args: Any, **kwargs: Any) -> Step:
+        # The backend is imported before the layers are.
         from keras.src.layers.rnn import state_variables
 
         step = make_function(model, *args, **kwargs)

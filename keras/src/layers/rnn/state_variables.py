@@ -11,7 +11,6 @@ from typing import Any
 from keras.src import backend
 from keras.src import tree
 from keras.src.backend.common import in_stateless_scope
-from keras.src.layers.rnn.rnn import RNN
 
 Variable = Any
 
@@ -73,4 +72,5 @@ def kept(model: Any) -> Iterator[None]:
 
 def _stateful(model: Any) -> list[Any]:
     layers = model._flatten_layers()
-    return [x for x in layers if isinstance(x, RNN) and x._carried_states()]
+    recurrent = [x for x in layers if hasattr(x, "_carried_states")]
+    return [layer for layer in recurrent if layer._carried_states()]

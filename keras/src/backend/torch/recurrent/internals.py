@@ -11,7 +11,7 @@ import torch
 from keras.src.backend.common.recurrent.private_api import PrivateApi
 
 API = PrivateApi(
-    f"PyTorch {torch.__version__}", "Install a PyTorch from 2.5 to 2.14."
+    f"PyTorch {torch.__version__}", "Install a PyTorch from 2.5 to 2.16."
 )
 
 
