@@ -32,11 +32,12 @@ def test_tool(name):
     assert not value_differences(actual, with_stock(backend, tool), 1e-4)
 
 
-@pytest.mark.parametrize("name", [t for t in TOOLS if "fork" not in t])
+# Beside a GPU, tf2onnx fails on stock Keras's LSTM too.
+@pytest.mark.parametrize(
+    "name", [t for t in TOOLS if not t.endswith(("forked_child", "tf2onnx"))]
+)
 def test_tool_beside_a_simulated_gpu(name):
     """The graph holds the real cuDNN op, and runs its other branch."""
     backend, tool = name.split()
     actual = run("build", backend, "consumers:use", tool, True)
-    found = value_differences(actual, with_stock(backend, tool), 1e-4)
-    # tf2onnx writes this graph as an ONNX loop, and not as one LSTM op.
-    assert [f for f in found if not f.startswith("LSTM ops")] == []
+    assert not value_differences(actual, with_stock(backend, tool), 1e-4)

@@ -40,7 +40,7 @@ def full_name(device):
     return f"/job:localhost/replica:0/task:0/device:{device}:0"
 
 
-def trace_training_step(layer, masked):
+def trace_training_step(layer, masked, shape=(None, None)):
     layer.build((None, None, 4))
 
     def step(x, mask):
@@ -52,13 +52,13 @@ def trace_training_step(layer, masked):
 
     with pretended_gpu():
         return tf.function(step, autograph=False).get_concrete_function(
-            tf.TensorSpec((None, None, 4)),
-            tf.TensorSpec((None, None), "bool") if masked else None,
+            tf.TensorSpec((*shape, 4)),
+            tf.TensorSpec(shape, "bool") if masked else None,
         )
 
 
 def optimize(function, device):
-    """The nodes that run, if the placer puts the whole graph on `device`."""
+    """The graph that runs, if the placer puts all of it on `device`."""
     graph = tf.compat.v1.train.export_meta_graph(
         graph=function.graph, graph_def=function.graph.as_graph_def()
     )
@@ -73,38 +73,112 @@ def optimize(function, device):
     devices[-1].properties.environment["architecture"] = "8.0"
     machine = cluster.Cluster(devices=devices)
     config = tf.compat.v1.ConfigProto()
-    result = tf_optimizer.OptimizeGraph(config, graph, cluster=machine)
-    bodies = {f.signature.name: f.node_def for f in result.library.function}
-    nodes = list(result.node)
+    return tf_optimizer.OptimizeGraph(config, graph, cluster=machine)
+
+
+def nodes_of(graph):
+    """The graph's own nodes, and those of each function that it names."""
+    bodies = {f.signature.name: f.node_def for f in graph.library.function}
+    nodes = list(graph.node)
     for node in nodes:
         for value in node.attr.values():
-            nodes += bodies.pop(value.func.name, [])
+            for function in (value.func, *value.list.func):
+                nodes += bodies.pop(function.name, [])
     return nodes
 
 
-def has_gpu_kernel(node):
-    return any(
-        kernel.device_type in ("GPU", "DEFAULT")
+def gpu_kernel(node):
+    found = [
+        kernel
+        for kernel in kernels.get_registered_kernels_for_op(node.op).kernel
+        if kernel.device_type in ("GPU", "DEFAULT")
         and all(
             node.attr[limit.name].type in limit.allowed_values.list.type
+            or node.attr[limit.name].s in limit.allowed_values.list.s
             for limit in kernel.constraint
         )
-        for kernel in kernels.get_registered_kernels_for_op(node.op).kernel
-    )
+    ]
+    return max(found, key=lambda k: k.device_type == "GPU", default=None)
+
+
+def on_host(op, arguments):
+    """For each tensor in these arguments of `op`, whether the host holds it."""
+    kernel, flags = gpu_kernel(op.node_def), []
+    for argument in arguments:
+        count = 1
+        if argument.number_attr:
+            count = op.get_attr(argument.number_attr)
+        elif argument.type_list_attr:
+            count = len(op.get_attr(argument.type_list_attr))
+        flags += [not kernel or argument.name in kernel.host_memory_arg] * count
+    return flags
+
+
+def waits(graph):
+    """The tensors for which the host waits: those it reads from the GPU."""
+    if isinstance(graph, tf.compat.v1.GraphDef):
+        with tf.Graph().as_default() as imported:
+            tf.import_graph_def(graph)
+        graph = imported
+    return {
+        tensor.name
+        for op in graph.get_operations()
+        for tensor, is_read in zip(op.inputs, on_host(op, op.op_def.input_arg))
+        if is_read
+        and tensor.dtype != tf.resource
+        and not on_host(tensor.op, tensor.op.op_def.output_arg)[
+            tensor.value_index
+        ]
+    }
 
 
 def assert_all_on_the_gpu(nodes):
     ops = {node.op for node in nodes}
     assert CUDNN <= ops
     assert not LOOPS & ops
-    assert [(n.op, n.name) for n in nodes if not has_gpu_kernel(n)] == []
+    assert [(n.op, n.name) for n in nodes if not gpu_kernel(n)] == []
+
+
+@pytest.mark.parametrize("shape", [(None, None), (32, 20)])
+@pytest.mark.parametrize("masked", [False, True])
+@pytest.mark.parametrize("name", LAYERS)
+def test_gpu_gets_cudnn_for_both_passes(name, masked, shape):
+    function = trace_training_step(LAYERS[name](), masked, shape)
+    graph = optimize(function, "GPU")
+    assert_all_on_the_gpu(nodes_of(graph))
+    assert not {"Case", "If", "DeepCopy"} & {n.op for n in nodes_of(graph)}
+    # Each direction reads the rows' lengths. Stock Keras waits for those, and
+    # for its check of the mask.
+    directions = 2 if name == "bidirectional" else 1
+    assert masked <= len(waits(graph)) <= masked * directions
 
 
 @pytest.mark.parametrize("masked", [False, True])
-@pytest.mark.parametrize("name", LAYERS)
-def test_gpu_gets_cudnn_for_both_passes(name, masked):
-    function = trace_training_step(LAYERS[name](), masked)
-    assert_all_on_the_gpu(optimize(function, "GPU"))
+def test_gpu_gets_cudnn_without_grappler(masked):
+    graph = trace_training_step(LAYERS["lstm"](), masked).graph
+    cases = [op for op in graph.get_operations() if op.type == "Case"]
+    branches = []
+    for case in cases:
+        assert case.inputs[0].op.get_attr("device_names") == [b"GPU"]
+        assert tf.int32 not in case.get_attr("Tin") + case.get_attr("Tout")
+        name = case.get_attr("branches")[0].name
+        branches.append(graph._get_function(name).graph)
+    ops = [op for each in (graph, *branches) for op in each.get_operations()]
+    assert_all_on_the_gpu([op.node_def for op in ops])
+    # Each pass reads the rows' lengths. Stock Keras waits four times here.
+    assert sum(len(waits(each)) for each in (graph, *branches)) == 2 * masked
+
+
+def test_gradient_of_a_function_copies_the_reserve_without_waiting():
+    layer = LAYERS["lstm"]()
+    layer.call = tf.function(layer.call, autograph=False)
+    graph = optimize(trace_training_step(layer, masked=False), "GPU")
+    nodes = nodes_of(graph)
+    assert_all_on_the_gpu(nodes)
+    assert not waits(graph)
+    assert "DeepCopy" in {node.op for node in nodes}
+    (case,) = (node for node in nodes if node.op == "Case")
+    assert tf.int32.as_datatype_enum not in case.attr["Tin"].list.type
 
 
 @pytest.mark.parametrize(
@@ -113,22 +187,15 @@ def test_gpu_gets_cudnn_for_both_passes(name, masked):
 @pytest.mark.parametrize("name", ["lstm", "gru-backwards"])
 def test_every_dtype_stays_on_the_gpu(name, dtype):
     function = trace_training_step(LAYERS[name](dtype=dtype), masked=True)
-    nodes = optimize(function, "GPU")
+    nodes = nodes_of(optimize(function, "GPU"))
     assert_all_on_the_gpu(nodes)
     dtypes = {tf.as_dtype(n.attr["T"].type) for n in nodes if n.op in CUDNN}
     assert tf.bfloat16 not in dtypes
 
 
-def test_backward_pass_gets_a_copy_of_the_reserve():
-    nodes = optimize(trace_training_step(LAYERS["lstm"](), False), "GPU")
-    (backward,) = (n for n in nodes if n.op == "CudnnRNNBackpropV3")
-    ops = {node.name: node.op for node in nodes}
-    assert ops[backward.input[11].split(":")[0]] == "DeepCopy"
-
-
 def test_cpu_gets_the_loop():
-    nodes = optimize(trace_training_step(LAYERS["lstm"](), True), "CPU")
-    ops = {node.op for node in nodes}
+    graph = optimize(trace_training_step(LAYERS["lstm"](), True), "CPU")
+    ops = {node.op for node in nodes_of(graph)}
     assert LOOPS & ops
     assert not CUDNN & ops
 
@@ -136,4 +203,4 @@ def test_cpu_gets_the_loop():
 def test_the_registry_can_say_no():
     with tf.Graph().as_default():
         reversals = [tf.reverse(tf.zeros(2, t), [0]) for t in ("bool", "int64")]
-    assert [has_gpu_kernel(x.op.node_def) for x in reversals] == [True, False]
+    assert [bool(gpu_kernel(x.op.node_def)) for x in reversals] == [True, False]
