@@ -33,7 +33,7 @@ def simulate(stack: ExitStack, kernel: SimulatedCudnn, rocm: bool) -> None:
     _list_a_gpu(stack)
     pretend(stack, rocm)
     _keep_callbacks(stack)
-    # Grappler then picks the kernel on the CPU, as it would on a GPU.
+    # A graph then picks the kernel on the CPU, as it would on a GPU.
     stack.enter_context(mock.patch.object(placement, "KERNEL_DEVICE", "CPU"))
     _replace(stack, "CudnnRNNV3", partial(_forward, kernel))
     _replace(stack, "CudnnRNNBackpropV3", partial(_backward, kernel))
@@ -90,7 +90,8 @@ def _replace(stack: ExitStack, name: str, op: Callable[..., Any]) -> None:
 def _counted(real: Any, count: Callable[[Any], None], **op: Any) -> Any:
     results = real(**op)
     with tf.control_dependencies([results[0]]):
-        counted = tf.numpy_function(count, [tf.shape(op["input"])], [])
+        # Unlike `tf.numpy_function`, this can run in a branch on a GPU.
+        counted = tf.py_function(count, [tf.shape(op["input"], "int64")], [])
     return _after(counted, results)
 
 

@@ -36,5 +36,12 @@ def two_backward_passes(function: Function, x: Any) -> Any:
     return [tape.gradient(y, x, seed) for seed in (y, tf.ones_like(y))]
 
 
+def jacobian(function: Function, x: Any) -> Any:
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        y = function(x)
+    return tape.jacobian(y, x)
+
+
 def graph(function: Function) -> Any:
     return tf.function(function, autograph=False)

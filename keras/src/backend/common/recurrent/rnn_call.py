@@ -43,6 +43,8 @@ class RNNCall(NamedTuple):
     # If false, the result may leave out every final state but the first.
     reads_states: bool = True
     outcome: Outcome = Outcome()
+    # As in `Spec`.
+    stock_calls_backend: bool = True
 
     def with_tensors(self) -> "RNNCall":
         """Reads the variables, and gives all operands the compute dtype."""

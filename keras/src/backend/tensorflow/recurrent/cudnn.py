@@ -6,7 +6,6 @@ from keras.src.backend.common.cudnn import Blocker
 from keras.src.backend.common.recurrent import limits
 from keras.src.backend.common.recurrent.masking import MaskOps
 from keras.src.backend.common.recurrent.masking import run_masked
-from keras.src.backend.common.recurrent.outcome import Outcome
 from keras.src.backend.common.recurrent.outcome import Runtime
 from keras.src.backend.common.recurrent.problem import Spec
 from keras.src.backend.common.recurrent.problem import Tensor
@@ -16,11 +15,18 @@ from keras.src.backend.common.recurrent.select import Implementation
 from keras.src.backend.tensorflow.recurrent import internals
 from keras.src.backend.tensorflow.recurrent.cudnn_op import CudnnOp
 from keras.src.backend.tensorflow.recurrent.gradients import Passes
+from keras.src.backend.tensorflow.recurrent.gradients import Tensors
 
 
 def _read_steps(first: Tensor, steps: Tensor, index: Tensor) -> Tensor:
     table = tf.concat([first[:, None], steps], axis=1)
-    return tf.gather(table, index, batch_dims=1)
+    if internals.is_deterministic():
+        # The gradient of `tf.gather_nd` would then run on the CPU.
+        return tf.gather(table, index, batch_dims=1)
+    # With `tf.gather` or an `int64` index, the gradient works out shapes on the
+    # GPU, and the host waits for them.
+    rows = tf.cumsum(tf.ones_like(index), 0, exclusive=True)
+    return tf.gather_nd(table, tf.cast(tf.stack([rows, index], -1), "int32"))
 
 
 # On a GPU, TensorFlow keeps `int32` arithmetic in host memory.
@@ -42,15 +48,14 @@ class Cudnn(Implementation):
         if call.go_backwards:
             flipped = tf.reverse(call.inputs, [1])
             call = call._replace(inputs=flipped, go_backwards=False)
-        shape = tf.shape(call.inputs)
-        y, states = self._run_padded(call, tf.fill(shape[:1], shape[1]))
+        y, states = self._run_padded(call, None)
         last = states[0]
         return last, y if call.return_sequences else last[:, None], states
 
     def _run_padded(
-        self, call: RNNCall, lengths: Tensor
+        self, call: RNNCall, lengths: Tensor | None
     ) -> tuple[Tensor, list[Tensor]]:
-        op, lengths = CudnnOp(call), tf.cast(lengths, "int32")
+        op = CudnnOp(call)
         states = [tf.expand_dims(state, 1) for state in call.states]
         operands = [call.inputs, op.pack(call), *states]
         operands = [tf.cast(operand, op.dtype) for operand in operands]
@@ -58,13 +63,36 @@ class Cudnn(Implementation):
             call.outcome.fall_back(limits.TRANSFORMED)
             _refuse_forward_mode_in_graph()
             results = op.loop(lengths, operands)
+        elif call.inputs.shape[0] is None:
+            results = _with_a_row(self._place(op, call), lengths, operands)
         else:
-            results = self._place(op, call.outcome)(lengths, operands)
+            results = self._place(op, call)(lengths, operands)
         y, *states = (tf.cast(result, call.dtype) for result in results)
         return y, [tf.squeeze(state, 1) for state in states]
 
-    def _place(self, op: Passes, outcome: Outcome) -> Passes:
+    def _place(self, op: Passes, call: RNNCall) -> Passes:
         return op
+
+
+def _with_a_row(op: Passes, lengths: Tensor, operands: Tensors) -> Tensors:
+    """The op rejects an empty batch, which a strategy may give to a replica.
+
+    For any other batch, the padding and the slicing copy nothing.
+    """
+    x, weights, *states = operands
+    rows = tf.shape(x)[0]
+    missing = tf.maximum(1 - rows, 0)
+    padding = [[0, missing], [0, 0], [0, 0]]
+    x, *states = (
+        tf.ensure_shape(tf.pad(t, padding), [None, *t.shape[1:]])
+        for t in (x, *states)
+    )
+    if lengths is not None:
+        lengths = tf.concat([lengths, tf.ones([missing], lengths.dtype)], 0)
+    return [
+        tf.ensure_shape(tf.slice(t, [0, 0, 0], [rows, -1, -1]), t.shape)
+        for t in op(lengths, [x, weights, *states])
+    ]
 
 
 class OtherGpuKernel(Cudnn):

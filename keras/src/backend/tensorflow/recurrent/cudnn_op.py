@@ -16,8 +16,11 @@ from keras.src.backend.tensorflow.recurrent.loop import run_loop_with_inputs
 class CudnnOp(Passes):
     """Right-padded rows: `x, flat weights, *states` give `y, *states`.
 
-    The states are shaped `(batch, 1, units)`.
+    The states are shaped `(batch, 1, units)`. The key holds the rows' lengths,
+    or is `None` if no row is padded.
     """
+
+    overwrites_saved = True
 
     def __init__(self, call: RNNCall) -> None:
         self.settings: RNNCall = call.settings()
@@ -25,7 +28,10 @@ class CudnnOp(Passes):
         self.units = call.recurrent_kernel.shape[0]
         # The op would cast `bfloat16` too, but then lose its reserve.
         self.dtype = "float32" if call.dtype == "bfloat16" else call.dtype
-        self.saved_dtypes = (self.dtype, "int8")
+        # The op saves a reserve, and a byte in host memory that its CUDA kernel
+        # never reads. Passing that through the GPU would make the host wait.
+        is_cuda = tf.sysconfig.get_build_info()["is_cuda_build"]
+        self.saved_dtypes = (self.dtype,) if is_cuda else (self.dtype, "int8")
         self.mode: str = call.cell_type
         if call.cell_type == "simple":
             is_relu = call.activation.__name__ == "relu"
@@ -53,7 +59,8 @@ class CudnnOp(Passes):
     def forward(self, lengths: Tensor, operands: Tensors) -> Tensors:
         arguments = self._arguments(lengths, *operands)
         y, h, c, *rest = tf.raw_ops.CudnnRNNV3(is_training=True, **arguments)
-        return [y, *[h, c][: len(operands) - 2], *rest]
+        saved = rest[: len(self.saved_dtypes)]
+        return [y, *[h, c][: len(operands) - 2], *saved]
 
     def backward(
         self,
@@ -62,7 +69,8 @@ class CudnnOp(Passes):
         seeds: Tensors,
         outputs: Tensors,
     ) -> Tensors:
-        (dy, *d_states), (y, *states, reserve, host_reserved) = seeds, outputs
+        (dy, *d_states), (y, *states) = seeds, outputs[: len(seeds)]
+        reserve, *on_host = outputs[len(seeds) :]
         dx, dh, dc, dw = tf.raw_ops.CudnnRNNBackpropV3(
             **self._arguments(lengths, *operands),
             output=y,
@@ -71,11 +79,15 @@ class CudnnOp(Passes):
             output_backprop=dy,
             output_h_backprop=d_states[0],
             output_c_backprop=_carry(d_states),
-            # The op overwrites it, and another backward pass may follow.
-            reserve_space=tf.raw_ops.DeepCopy(x=reserve),
-            host_reserved=host_reserved,
+            reserve_space=reserve,
+            host_reserved=on_host[0] if on_host else _byte_on_host(),
         )
         return [dx, dw, dh, dc][: len(operands)]
+
+    def repeatable_backward(self, key: Tensor, *tensors: Tensors) -> Tensors:
+        operands, seeds, outputs = map(list, tensors)
+        outputs[len(seeds)] = tf.raw_ops.DeepCopy(x=outputs[len(seeds)])
+        return self.backward(key, operands, seeds, outputs)
 
     def _arguments(
         self, lengths: Tensor, x: Tensor, weights: Tensor, *states: Tensor
@@ -85,7 +97,7 @@ class CudnnOp(Passes):
             "input_h": states[0],
             "input_c": _carry(states),
             "params": weights,
-            "sequence_lengths": lengths,
+            "sequence_lengths": _as_int32(lengths, x),
             "rnn_mode": self.mode,
             "time_major": False,
         }
@@ -112,12 +124,32 @@ class CudnnOp(Passes):
             for part in tf.split(weights, [width * n for n in rows])
         )
         bias = tf.concat(biases, 0) if self.mode == "gru" else biases[0][0]
-        mask = tf.sequence_mask(lengths, tf.shape(x)[1])
+        mask = tf.sequence_mask(_as_int32(lengths, x), tf.shape(x)[1])
         operands = [x, kernel, recurrent_kernel, bias]
         operands += [state[:, 0] for state in states]
         return self.settings.with_operands(mask, operands)._replace(
             return_sequences=True, zero_output_for_mask=True
         )
+
+
+def _as_int32(lengths: Tensor | None, x: Tensor) -> Tensor:
+    if lengths is None:
+        shape = tf.shape(x)
+        return tf.fill(shape[:1], shape[1])
+    return tf.cast(lengths, "int32")
+
+
+def _byte_on_host() -> Tensor:
+    if tf.executing_eagerly():
+        with tf.device("CPU"):
+            return tf.constant(0, "int8")
+    # A graph that runs on one device ignores a device scope.
+    attrs = {
+        "value": tf.compat.v1.AttrValue(tensor=tf.make_tensor_proto(0, "int8")),
+        "dtype": tf.compat.v1.AttrValue(type=tf.int8.as_datatype_enum),
+    }
+    graph = tf.compat.v1.get_default_graph()
+    return graph.create_op("HostConst", [], attrs=attrs).outputs[0]
 
 
 def _carry(states: Tensors) -> Tensor:

@@ -6,6 +6,7 @@ from keras.src import layers
 from keras.src.backend import config
 from keras.src.backend.common.recurrent.rnn_call import RNNCall
 from keras.src.testing.gpu_test_case import GPUTestCase
+from keras.src.testing.tensorflow_transforms import two_backward_passes
 
 if config.backend() == "tensorflow":
     import tensorflow as tf
@@ -43,6 +44,15 @@ class SimulatedCudnnOpTest(GPUTestCase):
         on_loop = op.loop_backward(lengths, operands, expected)
         self.assertAllSame([dx, *d_states], [on_loop[0], *on_loop[2:]])
         self.assertEqual((self.kernel.forward, self.kernel.backward), (1, 1))
+
+        actual, expected = (
+            two_backward_passes(
+                lambda x: run(lengths, [x, *operands[1:]])[0], x
+            )
+            for run in (op, op.loop)
+        )
+        self.assertAllSame(actual, expected)
+        self.assertEqual((self.kernel.forward, self.kernel.backward), (3, 3))
 
 
 @pytest.mark.gpu

@@ -16,6 +16,7 @@ from keras.src.testing.gpu_test_case import twin_on_loop
 from keras.src.testing.tensorflow_transforms import forward_mode
 from keras.src.testing.tensorflow_transforms import gradient
 from keras.src.testing.tensorflow_transforms import graph
+from keras.src.testing.tensorflow_transforms import jacobian
 from keras.src.testing.tensorflow_transforms import second_order
 from keras.src.testing.tensorflow_transforms import two_backward_passes
 from keras.src.testing.tensorflow_transforms import vectorized
@@ -80,6 +81,75 @@ class SimulatedCudnnTest(GPUTestCase):
         self.assertAllSame(two_backward_passes(graph(layer), x), expected)
         self.assertEqual((self.kernel.forward, self.kernel.backward), (1, 2))
 
+    @parameterized.product(
+        in_graph=(False, True), dtype=("float32", "mixed_bfloat16")
+    )
+    def test_one_backward_pass_repeats_and_copies_nothing(
+        self, in_graph, dtype
+    ):
+        (layer, twin), x = pair(dtype=dtype), ops.array(X)
+        run = graph(gradient) if in_graph else gradient
+        with mock.patch.object(tf.raw_ops, "DeepCopy", None):
+            actual = run(layer, x)
+        tolerance = 2e-5 if dtype == "float32" else 3e-2
+        self.assertAllSame(actual, gradient(twin, x), tolerance)
+        self.assertEqual((self.kernel.forward, self.kernel.backward), (1, 1))
+
+    def test_two_backward_passes_in_a_graph(self):
+        (layer, twin), x = pair(), ops.array(X)
+        actual = graph(two_backward_passes)(layer, x)
+        self.assertAllSame(actual, two_backward_passes(twin, x))
+        self.assertEqual((self.kernel.forward, self.kernel.backward), (2, 2))
+
+    @parameterized.parameters(False, True)
+    def test_jacobian(self, in_graph):
+        (layer, twin), x = pair(), ops.array(X)
+        run = graph(jacobian) if in_graph else jacobian
+        self.assertAllSame(run(layer, x), jacobian(twin, x))
+        self.assertEqual(self.kernel.forward, 1)
+
+    def test_gradient_of_a_vectorized_call(self):
+        (layer, twin), x = pair(), ops.array(X)
+        masks = np.stack([MASK, ~MASK])
+
+        def gradients(each, run):
+            with tf.GradientTape() as tape:
+                y = run(lambda row: each(*row[:1], mask=row[1]))
+            return tape.gradient(y, each.trainable_weights)
+
+        rows = (tf.stack([x, -x]), masks)
+        actual = gradients(layer, lambda f: tf.vectorized_map(f, rows))
+        expected = gradients(twin, lambda f: [f(row) for row in zip(*rows)])
+        self.assertAllSame(actual, expected)
+        self.assertEqual(self.kernel.backward, 2)
+
+    @parameterized.parameters(False, True)
+    def test_a_mask_under_determinism(self, is_on):
+        (layer, twin), x = pair(return_sequences=True), ops.array(X)
+        step = graph(lambda x: gradient(lambda x: layer(x, mask=MASK), x))
+        with mock.patch.object(internals, "is_deterministic", lambda: is_on):
+            traced = step.get_concrete_function(x)
+        self.assertAllSame(traced(x), gradient(lambda x: twin(x, mask=MASK), x))
+        types = {op.type for op in traced.graph.get_operations()}
+        self.assertEqual("ScatterNd" in types, not is_on)
+
+    @parameterized.parameters(False, True)
+    def test_a_batch_may_turn_out_to_be_empty(self, masked):
+        def step(each, x):
+            mask = tf.constant(MASK)[: tf.shape(x)[0]] if masked else None
+            with tf.GradientTape() as tape:
+                y = each(x, mask=mask)
+            return y, tape.gradient(y, each.trainable_weights)
+
+        layer, twin = pair(return_sequences=True)
+        signature = [tf.TensorSpec((None, 4, 2))]
+        traced = tf.function(lambda x: step(layer, x), signature)
+        self.assertAllSame(traced(X), step(twin, X))
+        y, gradients = traced(X[:0])
+        self.assertEqual(y.shape, (0, 4, 3))
+        self.assertAllSame(gradients, [0 * w for w in layer.get_weights()])
+        self.assertEqual(self.kernel.batch_sizes, [3, 1])
+
     def test_forward_mode_and_graphs(self):
         (layer, twin), x = pair(), ops.array(X)
         expected = forward_mode(twin, x)
@@ -137,7 +207,7 @@ class OtherMachinesTest(testing.TestCase):
         actual = second_order(lambda x: layer(x, mask=MASK), x)
         expected = second_order(lambda x: twin(x, mask=MASK), x)
         self.assertAllClose(actual, expected, atol=1e-4)
-        self.assertEqual((layer.last_runtime, log.forward), ("fused", 1))
+        self.assertEqual((layer.last_runtime, log.backward), ("fused", 2))
         strict = pair(name, use_cudnn=True)[0]
         self.assertEqual(blocker_codes(strict, X), ["amd_gpu"])
 

@@ -32,6 +32,7 @@ kernels_of = _find(
     lambda f: f("NoOp").kernel,
 )
 stop_recording = _find("eager.record.stop_recording", lambda f: f().__enter__)
+vectorize_as_loop = _find("ops.parallel_for.pfor._fallback_converter", callable)
 _pack_tangents = _find("eager.forwardprop_util.pack_tangents", lambda f: f([]))
 
 

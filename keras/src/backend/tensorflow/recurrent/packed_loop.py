@@ -16,12 +16,12 @@ from keras.src.backend.common.recurrent.problem import Spec
 from keras.src.backend.common.recurrent.problem import Tensor
 from keras.src.backend.common.recurrent.rnn_call import RNNCall
 from keras.src.backend.tensorflow.recurrent import internals
+from keras.src.backend.tensorflow.recurrent.by_device import SwappedIn
 from keras.src.backend.tensorflow.recurrent.gradients import Function
 from keras.src.backend.tensorflow.recurrent.gradients import Tensors
 from keras.src.backend.tensorflow.recurrent.gradients import pullback
 from keras.src.backend.tensorflow.recurrent.graph_loop import GraphLoop
 from keras.src.backend.tensorflow.recurrent.graph_loop import LoopPasses
-from keras.src.backend.tensorflow.recurrent.placement import OnlyOn
 
 # Stacking the weights saves ops in each step, but copies them once. That pays
 # if there are at most this many weights for each step.
@@ -43,7 +43,7 @@ class PackedLoop(GraphLoop):
 
     def function(self, settings: RNNCall) -> Function:
         saves = internals.could_possibly_record()
-        return OnlyOn("CPU", _PackedPasses(settings, saves))
+        return SwappedIn("CPU", _PackedPasses(settings, saves))
 
 
 class _Packing:

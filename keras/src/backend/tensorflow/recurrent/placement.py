@@ -1,108 +1,67 @@
-"""Puts both a kernel and a loop in one graph, and lets the device decide.
-
-The graph calls the loop, which is all that XLA, a converter or `vectorized_map`
-sees. Grappler, TensorFlow's graph optimizer, swaps in the kernel if the call is
-placed on the kernel's device. It can only swap functions of equal signature, so
-the forward and the backward pass are each written as such a pair. The price is
-that the loop's backward pass repeats its forward pass.
-"""
-
-import uuid
-from functools import partial
-from typing import Any
+"""Decides what a graph holds beside cuDNN, so that it also runs on a CPU."""
 
 import tensorflow as tf
 
 from keras.src.backend.common import cudnn
 from keras.src.backend.common import in_symbolic_scope
-from keras.src.backend.common.recurrent.outcome import Outcome
-from keras.src.backend.common.recurrent.problem import Tensor
+from keras.src.backend.common.recurrent.problem import Spec
+from keras.src.backend.common.recurrent.rnn_call import RNNCall
+from keras.src.backend.common.recurrent.rnn_call import RNNResult
 from keras.src.backend.tensorflow.recurrent import internals
+from keras.src.backend.tensorflow.recurrent.by_device import Branched
+from keras.src.backend.tensorflow.recurrent.by_device import SwappedIn
 from keras.src.backend.tensorflow.recurrent.cudnn import Cudnn
-from keras.src.backend.tensorflow.recurrent.gradients import Function
 from keras.src.backend.tensorflow.recurrent.gradients import Passes
-from keras.src.backend.tensorflow.recurrent.gradients import Tensors
-from keras.src.backend.tensorflow.recurrent.gradients import once_per_graph
-from keras.src.backend.tensorflow.recurrent.gradients import trace
 
 KERNEL_DEVICE = "GPU"
 
 
 class CudnnByDevice(Cudnn):
-    def _place(self, op: Passes, outcome: Outcome) -> Passes:
+    def is_worthwhile(self, spec: Spec) -> bool:
+        # On a CPU, the generic loop trains faster than the one beside cuDNN.
+        return spec.stock_calls_backend or not _other_device()
+
+    def run(self, call: RNNCall) -> RNNResult:
+        # Without the table, the backend refuses a layer that has no bias.
+        had_op = call.stock_calls_backend and call.bias is not None
+        return super().run(call._replace(stock_calls_backend=had_op))
+
+    def _place(self, op: Passes, call: RNNCall) -> Passes:
         if tf.executing_eagerly() or in_symbolic_scope():
             return op
-        if not outcome.required:
-            outcome.ran("cudnn_or_loop")
-            return OnlyOn(KERNEL_DEVICE, op)
-        # A graph does not record a device scope that was opened outside it.
-        scope = internals.eager_context().device_name
-        device = tf.DeviceSpec.from_string(scope).device_type
-        if device not in (None, KERNEL_DEVICE):
-            outcome.fall_back(cudnn.device_blocker(device.lower()))
-        return op
+        if call.outcome.required:
+            if device := _other_device():
+                call.outcome.fall_back(cudnn.device_blocker(device.lower()))
+            return op
+        if _is_in_input_pipeline() and _is_for_this_gpu():
+            # Here an op gets the GPU only if it has no kernel for the CPU.
+            return op
+        call.outcome.ran("cudnn_or_loop")
+        if call.stock_calls_backend or internals.could_possibly_record():
+            return Branched(KERNEL_DEVICE, op)
+        # Tools such as tf2onnx cannot read a branch. They have always been able
+        # to convert this call, which Keras without the table traces as a loop.
+        return SwappedIn(KERNEL_DEVICE, op)
 
 
-class OnlyOn(Passes):
-    """Runs `passes` on one kind of device, and their loop anywhere else."""
+def _other_device() -> str | None:
+    """The kind of device that a scope outside the graph names, if no GPU."""
+    scope = internals.eager_context().device_name
+    device = tf.DeviceSpec.from_string(scope).device_type
+    return None if device == KERNEL_DEVICE else device
 
-    def __init__(self, device: str, passes: Passes) -> None:
-        self.device, self.passes = device, passes
-        self.saved_dtypes = passes.saved_dtypes
 
-    def loop(self, key: Tensor, operands: Tensors) -> Tensors:
-        return self.passes.loop(key, operands)
+def _is_in_input_pipeline() -> bool:
+    """Whether tf.data will run this graph. It names each after its method."""
+    graph = tf.compat.v1.get_default_graph()
+    while graph.building_function:
+        if graph.name.startswith("Dataset_"):
+            return True
+        graph = graph.outer_graph
+    return False
 
-    def forward(self, key: Tensor, operands: Tensors) -> Tensors:
-        return self._pair(self._forward, self._loop_forward, key, operands)
 
-    def backward(self, key: Tensor, *tensors: Tensors) -> Tensors:
-        return self._pair(self._backward, self._loop_backward, key, *tensors)
-
-    def _forward(self, *tensors: Any) -> Tensors:
-        """The kernel's forward pass. `_backward` reuses the same trace."""
-        make = partial(trace, self.passes.forward, *tensors)
-        return once_per_graph(self.passes.identity(), tensors, make)(*tensors)
-
-    def _loop_forward(self, key: Tensor, operands: Tensors) -> Tensors:
-        # No static shape, since the kernel's tensors may take their place.
-        saved = [
-            tf.compat.v1.placeholder_with_default(tf.zeros([0], dtype), None)
-            for dtype in self.saved_dtypes
-        ]
-        return [*self.loop(key, operands), *saved]
-
-    def _loop_backward(self, key: Tensor, *tensors: Tensors) -> Tensors:
-        return self.passes.loop_backward(key, *tensors[:2])
-
-    def _backward(
-        self, key: Tensor, operands: Tensors, seeds: Tensors, outputs: Tensors
-    ) -> Tensors:
-        if self.saved_dtypes:
-            # If nothing was saved, the forward pass ran on the loop.
-            outputs = tf.cond(
-                tf.size(outputs[len(seeds)], "int64") > 0,
-                partial(list, outputs),
-                lambda: list(self._forward(key, operands)),
-            )
-        return self.passes.backward(key, operands, seeds, outputs)
-
-    def _pair(self, kernel: Function, loop: Function, *tensors: Any) -> Tensors:
-        def make() -> tuple[Any, Any]:
-            # The TFLite converter gives a meaning to a name such as "lstm_1".
-            interface = f"keras_rnn_{uuid.uuid4().hex}"
-
-            def implement(function: Function, device: str) -> Any:
-                marks = {
-                    "api_implements": interface,
-                    "api_preferred_device": device,
-                }
-                return trace(function, *tensors, experimental_attributes=marks)
-
-            elsewhere = "GPU" if self.device == "CPU" else "CPU"
-            return implement(kernel, self.device), implement(loop, elsewhere)
-
-        key = (self.passes.identity(), self.device, kernel.__name__)
-        traced_kernel, traced_loop = once_per_graph(key, tensors, make)
-        traced_kernel.add_to_graph()
-        return traced_loop(*tensors)
+def _is_for_this_gpu() -> bool:
+    if _other_device() or internals.in_save_context():
+        return False
+    return bool(tf.config.list_logical_devices(KERNEL_DEVICE))

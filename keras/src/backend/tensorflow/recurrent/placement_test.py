@@ -1,3 +1,4 @@
+import contextlib
 import gc
 import importlib.util
 import os
@@ -9,6 +10,7 @@ import pytest
 from absl.testing import parameterized
 
 from keras.src import backend
+from keras.src import export
 from keras.src import layers
 from keras.src import models
 from keras.src import ops
@@ -27,7 +29,7 @@ from keras.src.testing.tensorflow_transforms import vectorized
 if config.backend() == "tensorflow":
     import tensorflow as tf
 
-    from keras.src.backend.tensorflow.recurrent import placement
+    from keras.src.backend.tensorflow.recurrent import by_device
 
 pytestmark = pytest.mark.skipif(
     config.backend() != "tensorflow", reason="TF only"
@@ -44,6 +46,25 @@ def pair(name="LSTM", **kwargs):
     return layer, twin_on_loop(layer, X.shape)
 
 
+@contextlib.contextmanager
+def grappler(is_on):
+    set_options = tf.config.optimizer.set_experimental_options
+    set_options({"disable_meta_optimizer": not is_on})
+    try:
+        yield
+    finally:
+        set_options({"disable_meta_optimizer": False})
+
+
+def op_types(graph):
+    """Those of the graph itself, and not of the functions that it calls."""
+    return {op.type for op in graph.get_operations()}
+
+
+def batches():
+    return tf.data.Dataset.from_tensors(X)
+
+
 class PretendedGPUTest(testing.TestCase):
     """The real op is in the graph, and there is no GPU to run it."""
 
@@ -53,18 +74,30 @@ class PretendedGPUTest(testing.TestCase):
             self.skipTest("Needs a CPU")
         self.enterContext(pretended_gpu())
 
-    @parameterized.parameters(*NAMES)
-    def test_graph_holds_cudnn_and_runs_on_the_cpu(self, name):
+    @parameterized.parameters(("LSTM", True), ("GRU", False))
+    def test_graph_holds_cudnn_and_runs_on_the_cpu(self, name, is_optimized):
         layer, twin = pair(name)
         x = tf.constant(X)
         function = graph(lambda x: gradient(lambda x: layer(x, mask=MASK), x))
         expected = gradient(lambda x: twin(x, mask=MASK), x)
-        with tf.device("CPU:0"):
+        with tf.device("CPU:0"), grappler(is_optimized):
             self.assertAllClose(function(x), expected, atol=1e-5)
         self.assertEqual(layer.last_runtime, "cudnn_or_loop")
         text = str(function.get_concrete_function(x).graph.as_graph_def())
         self.assertIn('op: "CudnnRNNV3"', text)
         self.assertIn('op: "CudnnRNNBackpropV3"', text)
+
+    def test_dataset_map_runs_on_the_cpu(self):
+        layer, twin = pair()
+        (actual,) = batches().map(lambda x: layer(x))
+        self.assertAllClose(actual, twin(X), atol=1e-5)
+
+    def test_a_cpu_scope_keeps_the_loop_where_keras_had_no_kernel(self):
+        layer, x = pair(recurrent_dropout=0.5)[0], tf.constant(X)
+        with tf.device("CPU:0"):
+            traced = graph(lambda x: layer(x)).get_concrete_function(x)
+        self.assertNotIn("Cudnn", str(traced.graph.as_graph_def()))
+        self.assertEqual(layer.last_runtime, "loop")
 
     def test_a_traced_kernel_is_not_observed(self):
         with real_gpu() as log:
@@ -159,8 +192,46 @@ class PretendedGPUTest(testing.TestCase):
         with open(os.path.join(path, "saved_model.pb"), "rb") as file:
             self.assertIn(b"CudnnRNNV3", file.read())
 
-    def test_tflite_converter(self):
-        layer, twin = pair()
+    @parameterized.parameters("module", "archive", "tflite")
+    def test_a_function_that_was_traced_earlier_serves_on_the_cpu(self, way):
+        (layer, twin), path = pair(), self.get_temp_dir()
+        function = graph(lambda x: {"y": layer(x)})
+        concrete = function.get_concrete_function(tf.constant(X))
+        module = tf.Module()
+        module.weights = [weight.value for weight in layer.weights]
+        if way == "tflite":
+            make = tf.lite.TFLiteConverter.from_concrete_functions
+            actual = run_tflite(make([concrete], module).convert())
+        else:
+            if way == "module":
+                tf.saved_model.save(module, path, signatures=concrete)
+            else:
+                archive = export.ExportArchive()
+                archive.track(layer)
+                archive.add_endpoint("serve", function)
+                archive.write_out(path, verbose=False)
+            loaded = tf.saved_model.load(path)
+            with grappler(is_on=False):
+                serve = loaded.signatures["serving_default"]
+                actual = serve(tf.constant(X))["y"]
+        self.assertAllClose(actual, twin(X), atol=1e-5)
+
+    @parameterized.parameters({"recurrent_dropout": 0.5}, {"use_bias": False})
+    def test_tf2onnx_converts_what_keras_traced_as_a_loop(self, **arguments):
+        onnxruntime = pytest.importorskip("onnxruntime")
+        tf2onnx = pytest.importorskip("tf2onnx")
+        layer, twin = pair(**arguments)
+        signature = [tf.TensorSpec(X.shape, name="x")]
+        function = graph(lambda x: layer(x))
+        proto = tf2onnx.convert.from_function(function, signature)[0]
+        self.assertEqual(layer.last_runtime, "cudnn_or_loop")
+        session = onnxruntime.InferenceSession(proto.SerializeToString())
+        self.assertAllClose(session.run(None, {"x": X})[0], twin(X), atol=1e-5)
+
+    @parameterized.parameters(True, False)
+    def test_tflite_converts_two_equal_calls(self, use_bias):
+        layer = layers.Bidirectional(layers.LSTM(3, use_bias=use_bias))
+        twin = twin_on_loop(layer, X.shape)
         model = models.Sequential([layers.Input(batch_shape=X.shape), layer])
         converted = tf.lite.TFLiteConverter.from_keras_model(model).convert()
         self.assertAllClose(run_tflite(converted), twin(X), atol=1e-5)
@@ -202,7 +273,7 @@ def run_tflite(content):
 
 
 class SimulatedPlacementTest(GPUTestCase):
-    """Grappler is real, and takes the CPU for the kernel's device."""
+    """The runtime is real, and takes the CPU for the kernel's device."""
 
     def check(self, run, name="LSTM"):
         layer, twin = pair(name, return_sequences=True)
@@ -213,28 +284,86 @@ class SimulatedPlacementTest(GPUTestCase):
         )
         self.assertGreater(self.kernel.forward, 0)
 
-    @parameterized.product(name=NAMES, tape=("inside", "outside"))
-    def test_both_passes_get_the_kernel(self, name, tape):
+    @parameterized.parameters(
+        ("LSTM", "inside", True),
+        ("LSTM", "outside", False),
+        ("GRU", "inside", False),
+        ("GRU", "outside", True),
+    )
+    def test_both_passes_get_the_kernel(self, name, tape, is_optimized):
+        self.enterContext(grappler(is_optimized))
         if tape == "inside":
             self.check(lambda f, x: graph(lambda x: gradient(f, x))(x), name)
         else:
             self.check(lambda f, x: gradient(graph(f), x), name)
         self.assertEqual((self.kernel.forward, self.kernel.backward), (1, 1))
 
+    @parameterized.parameters(False, True)
+    def test_a_loop_over_a_dataset_gets_the_kernel(self, is_traced_earlier):
+        def run(function, x):
+            step = graph(lambda x: gradient(function, x))
+            if is_traced_earlier:
+                step = step.get_concrete_function(x)
+
+            @tf.function
+            def epoch(total):
+                for batch in batches():
+                    total += step(batch)
+                return total
+
+            return epoch(tf.zeros_like(x))
+
+        self.check(run)
+        self.assertEqual((self.kernel.forward, self.kernel.backward), (1, 1))
+
+    def test_dataset_map_leaves_the_device_to_the_kernel(self):
+        """A branch there would pick the CPU, which the simulator hides."""
+
+        def function(x):
+            y = layer(x)
+            found.update(op_types(y.graph))
+            return y
+
+        (layer, twin), found = pair(), set()
+        self.assertAllSame(list(batches().map(function)), twin(X))
+        self.assertNotIn("Case", found)
+        self.assertEqual(
+            (layer.last_runtime, self.kernel.forward), ("cudnn", 1)
+        )
+
+    def test_a_step_branches_on_nothing_but_its_device(self):
+        step = graph(lambda x: gradient(layer, x))
+        layer = pair()[0]
+        traced = step.get_concrete_function(ops.array(X)).graph
+        cases = [op for op in traced.get_operations() if op.type == "Case"]
+        indices = [case.inputs[0].op.type for case in cases]
+        self.assertEqual(indices, ["DeviceIndex"] * 2)
+        for case in cases:
+            branch = traced._get_function(case.get_attr("branches")[0].name)
+            self.assertFalse(
+                {"Case", "If", "DeepCopy"} & op_types(branch.graph)
+            )
+
+    def test_a_layer_that_keras_traced_as_a_loop_gets_the_kernel(self):
+        (layer, twin), x = pair(use_bias=False), ops.array(X)
+        traced = graph(layer).get_concrete_function(x)
+        self.assertAllSame(gradient(traced, x), gradient(twin, x))
+        with grappler(is_on=False):
+            self.assertAllSame(graph(gradient)(layer, x), gradient(twin, x))
+        self.assertEqual((self.kernel.forward, self.kernel.backward), (2, 2))
+
     @parameterized.parameters(second_order, vectorized)
     def test_transform_in_a_graph(self, transform):
         layer, twin = pair()
         actual = graph(lambda x: transform(layer, x))(ops.array(X))
         self.assertAllSame(actual, transform(twin, ops.array(X)), 1e-4)
-        self.assertEqual(self.kernel.forward > 0, transform is second_order)
+        self.assertGreater(self.kernel.forward, 0)
         self.assertEqual(layer.last_runtime, "cudnn_or_loop")
 
     def test_backward_pass_after_a_forward_pass_on_the_loop(self):
-        def on_loop(pairs, *tensors):
-            return pairs._loop_forward(*tensors)
-
         (layer, twin), x = pair(), ops.array(X)
-        with mock.patch.object(placement.OnlyOn, "forward", on_loop):
+        on_loop = by_device.Branched._loop_forward
+        with mock.patch.object(by_device.Branched, "forward", on_loop):
             self.assertAllSame(gradient(graph(layer), x), gradient(twin, x))
         self.assertEqual((self.kernel.forward, self.kernel.backward), (1, 1))
 

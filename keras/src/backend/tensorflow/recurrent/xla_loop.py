@@ -10,6 +10,7 @@ from keras.src.backend.common.recurrent.problem import GATES
 from keras.src.backend.common.recurrent.problem import Spec
 from keras.src.backend.common.recurrent.problem import Tensor
 from keras.src.backend.common.recurrent.rnn_call import RNNCall
+from keras.src.backend.tensorflow.recurrent.by_device import SwappedIn
 from keras.src.backend.tensorflow.recurrent.gradients import Function
 from keras.src.backend.tensorflow.recurrent.gradients import Tensors
 from keras.src.backend.tensorflow.recurrent.gradients import once_per_graph
@@ -17,7 +18,6 @@ from keras.src.backend.tensorflow.recurrent.gradients import pullback
 from keras.src.backend.tensorflow.recurrent.gradients import trace
 from keras.src.backend.tensorflow.recurrent.graph_loop import GraphLoop
 from keras.src.backend.tensorflow.recurrent.graph_loop import LoopPasses
-from keras.src.backend.tensorflow.recurrent.placement import OnlyOn
 
 # XLA saves a fixed time on each step, but multiplies matrices more slowly. So
 # on a CPU it cannot win with more multiplications in a step than this.
@@ -61,4 +61,4 @@ class XlaLoop(GraphLoop):
     def function(self, settings: RNNCall) -> Function:
         if backend.rnn._is_gpu_available():
             return XlaPasses(settings)
-        return OnlyOn("CPU", XlaPasses(settings))
+        return SwappedIn("CPU", XlaPasses(settings))

@@ -203,4 +203,5 @@ def make_call(
         recurrent_dropout,
         spec.reads_states,
         outcome,
+        spec.stock_calls_backend,
     )
