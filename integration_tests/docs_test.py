@@ -32,7 +32,7 @@ def test_examples(page, fence, backend, tmp_path):
 
 
 def test_links_lead_to_files():
-    pages = [checkouts.ROOT / "README.md", *checkouts.ROOT.glob("docs/*.md")]
+    pages = [*checkouts.ROOT.glob("*.md"), *checkouts.ROOT.glob("docs/*.md")]
     targets = [
         page.parent / link
         for page in pages
