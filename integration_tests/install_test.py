@@ -172,11 +172,14 @@ class TestInstallers:
         blocked.save(work / "old.h5")
         (work / "old.h5").rename(work / "OLD.H5")
         (work / "layers.json").write_text(blocked.to_json())
+        blocked.save(tmp_path / "elsewhere.keras")
+        (work / "link.keras").symlink_to(tmp_path / "elsewhere.keras")
         checkouts.git(work, "add", "--all")
         output = python(*run, **options, succeeds=False)
         assert "exit code: 1" in output
         failed = re.findall(r"^'(.*?)': ", output, re.MULTILINE)
-        assert failed == ["OLD.H5", "layers.json", "unzipped", "zipped.keras"]
+        names = "OLD.H5 layers.json link.keras unzipped zipped.keras"
+        assert failed == names.split()
 
 
 class Index(http.server.BaseHTTPRequestHandler):
