@@ -1,7 +1,7 @@
 """Keeps each layer's mask propagation with its weights.
 
-The record is an HDF5 attribute, which any other Keras ignores. Only layers that
-pass their masks on have one, so loading never makes a layer forget.
+The record is an HDF5 attribute, or Orbax's custom metadata, which any other
+Keras ignores. Loading never makes a layer forget.
 """
 
 import functools
@@ -12,11 +12,12 @@ import numpy as np
 
 from keras.src.backend.common.recurrent import mask_propagation
 from keras.src.backend.common.recurrent.mask_propagation import KEY
+from keras.src.utils.module_utils import ocp
 
 
 def save(saveable: Any, store: Any) -> None:
     """Marks the entry that `store` has just made for `saveable`."""
-    if hasattr(saveable, KEY) and any(mask_propagation.values_in(saveable)[:1]):
+    if _passes_masks_on(saveable):
         group = store._h5_entry_group
         group.attrs[KEY] = True
         if hasattr(store, "sharding_config"):
@@ -39,6 +40,25 @@ def save_legacy(layer: Any, group: Any) -> None:
 
 def load_legacy(layer: Any, group: Any) -> None:
     mask_propagation.restore(layer, np.ravel(group.attrs.get(KEY, [])).tolist())
+
+
+def orbax_options(model: Any) -> dict[str, Any]:
+    """Lists layers by path, which is how Orbax's weights are matched too."""
+    paths = [x.path for x in model._flatten_layers() if _passes_masks_on(x)]
+    return {"custom_metadata": {KEY: paths}} if paths else {}
+
+
+def load_orbax(model: Any, path: str) -> None:
+    metadata = ocp.pytree_metadata(path, checkpointable_name="pytree")
+    record = metadata.custom_metadata
+    paths = record.get(KEY, []) if isinstance(record, dict) else []
+    for layer in model._flatten_layers():
+        if hasattr(layer, KEY) and layer.path in paths:
+            mask_propagation.remember(layer)
+
+
+def _passes_masks_on(layer: Any) -> bool:
+    return hasattr(layer, KEY) and any(mask_propagation.values_in(layer)[:1])
 
 
 def retracing(load_weights: Callable[..., Any]) -> Callable[..., Any]:

@@ -213,6 +213,33 @@ class SavedMasksTest(testing.TestCase):
         logs = other.fit(X, model(X), callbacks=[load], verbose=0).history
         self.assertAllClose(logs["loss"], [0], atol=1e-9)
 
+    @parameterized.parameters(False, True)
+    def test_orbax_weights_bring_the_setting(self, is_on):
+        if config.backend() != "jax":
+            self.skipTest("Orbax imports JAX, which takes seconds.")
+        pytest.importorskip("orbax.checkpoint")
+
+        def make():
+            both = rnn(name="a"), rnn(name="b")
+            first = L.Input(SHAPE[1:]), L.Masking()
+            model = models.Sequential([*first, *both], name="m")
+            model.compile("sgd")
+            return model
+
+        model = make()
+        if is_on:
+            mask_propagation.remember(model.get_layer("a"))
+        saver = callbacks.OrbaxCheckpoint(
+            path := self.path("orbax"), save_weights_only=True
+        )
+        saver.set_model(model)
+        saver.on_epoch_end(0)
+        saver.on_train_end()
+        other = make()
+        other.load_weights(path)
+        self.assertEqual(values(other), [is_on, False])
+        self.assertAllClose(other(X), model(X))
+
     def test_weights_with_no_record_change_no_layer(self):
         chain(rnn()).save_weights(path := self.path("m.weights.h5"))
         with h5py.File(path) as file:

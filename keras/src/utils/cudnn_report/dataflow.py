@@ -26,6 +26,8 @@ class Call(NamedTuple):
     is_given_mask: bool
     # For `x[key]`, what it takes of each axis. Empty if that is not known.
     subscript: tuple[Any, ...] = ()
+    # Whether it is given `training=True`, which then holds in `predict` too.
+    always_trains: bool = False
 
 
 class Graph(NamedTuple):
@@ -59,6 +61,11 @@ def _call(
     has_mask = any(named.get(name) for name in _MASKS)
     index = _index(arguments[-1]) if part.kind == "ops.GetItem" else ()
     return Call(key, part, positional + inputs, has_mask, index)
+
+
+def _with_training(call: Call, kwargs: Mapping[str, Any]) -> Call:
+    # `False` is not counted, because older files hold it for every call.
+    return call._replace(always_trains=kwargs.get("training") is True)
 
 
 def _index(key: Any) -> tuple[Any, ...]:
@@ -119,7 +126,8 @@ def _live_graph(model: Part) -> Graph:
             named = {k: tensors(v) for k, v in node.arguments.kwargs.items()}
             positional = tensors(node.arguments.args)
             given = [*node.arguments.args, *node.arguments.kwargs.values()]
-            calls.append(_call(id(node), part, positional, named, given))
+            call = _call(id(node), part, positional, named, given)
+            calls.append(_with_training(call, node.arguments.kwargs))
             made |= {id(x): (id(node), i) for i, x in enumerate(node.outputs)}
     return Graph(tensors(function.inputs), calls, tensors(function.outputs))
 
@@ -173,7 +181,8 @@ def _saved_graph(config: Mapping[str, Any], parts: list[Part]) -> Graph:
             if kwargs.get("initial_state") and not named["initial_state"]:
                 named["initial_state"] = [_CONSTANT]
             given = [*args, *kwargs.values()]
-            calls[key] = _call(key, part, tensors(args), named, given)
+            call = _call(key, part, tensors(args), named, given)
+            calls[key] = _with_training(call, kwargs)
     needs = {k: [key for key, _ in call.inputs] for k, call in calls.items()}
     order = graphlib.TopologicalSorter[Any](needs).static_order()
     return Graph(

@@ -58,7 +58,8 @@ class Findings:
         self.halves: dict[str, list[str]] = {}
         # The paths of all that is, or lies inside, a class of the user's.
         self.in_custom_code: set[str] = set()
-        self.lost_masks, self.masks_not_followed, masked = lost_masks.find(root)
+        found = lost_masks.find(root)
+        self.lost_masks, self.masks_not_followed, masked, training = found
 
         inside_a_layer: set[Part] = set()
         is_compiled = machine.compiles(root)
@@ -69,6 +70,7 @@ class Findings:
                 self.halves[part.path] = [half.path for half in part.children]
             if part.kind in RECURRENT:
                 usage = machine.usage_of(part, is_compiled, part in masked)
+                usage = usage._replace(always_trains=part in training)
                 entry = verdict.explain_layer(part, machine, usage)
                 self._group_of(part).append(entry)
                 inside_a_layer.update(part.walk())

@@ -1,6 +1,7 @@
 """Finds where a model reads padding as data, without running it."""
 
 import dataclasses
+import re
 from typing import Any
 from typing import NamedTuple
 
@@ -38,6 +39,11 @@ _STEPWISE_UNMASKED = {"EinsumDense", "RMSNormalization"} | {
     "LogSoftmax Negative Relu Selu Sigmoid Silu Softmax Softplus Sqrt Square "
     "StopGradient Subtract Tanh".split()
 }
+# These work along their `axis`, which may be that of the steps.
+_ALONG_AXIS = set(
+    "LayerNormalization RMSNormalization Softmax UnitNormalization "
+    "ops.LogSoftmax ops.Softmax".split()
+)
 _CONVOLUTIONS = {
     "Conv1D",
     "Conv1DTranspose",
@@ -75,11 +81,11 @@ class _Padding(NamedTuple):
     has_mask: bool = True
 
 
-def find(root: Part) -> tuple[list[LostMask], list[str], set[Part]]:
+def find(root: Part) -> tuple[list[LostMask], list[str], set[Part], set[Part]]:
     """Follows every mask.
 
-    Returns the lost masks, the paths where one may be lost unseen, and the
-    recurrent layers that get a mask.
+    Returns the lost masks, the paths where one may be lost unseen, the
+    recurrent layers that get a mask, and the layers that get `training=True`.
     """
     search = _Search()
     for part in root.walk():
@@ -89,7 +95,7 @@ def find(root: Part) -> tuple[list[LostMask], list[str], set[Part]]:
                 if part is root and output and output.is_certain:
                     search.reads(None, output)
     unseen = [part.path for part in search.opaque]
-    return list(search.lost.values()), unseen, search.masked
+    return list(search.lost.values()), unseen, search.masked, search.training
 
 
 class _Search:
@@ -98,6 +104,7 @@ class _Search:
         self.opaque: dict[Part, None] = {}
         self.seen: set[Part] = set()
         self.masked: set[Part] = set()
+        self.training: set[Part] = set()
         self.graphs: dict[Part, dataflow.Graph] = {}
         self.calls = 0
 
@@ -124,6 +131,8 @@ class _Search:
         """
         self.calls += 1
         inputs = inputs or [None]
+        if part.kind and any(inputs) and _has_own_call(part):
+            self.opaque[part] = None
         if part.kind in _ATTENTION:
             for padding in [] if is_given_mask else inputs[1:]:
                 self.reads(part, padding)
@@ -141,6 +150,9 @@ class _Search:
             return [self._each_step(part, padding)]
         if padding and part.kind == "ops.GetItem":
             return [self._item(part, padding, index)]
+        if padding and part.kind in ("ops.Add", "ops.Subtract"):
+            ends_on_data = all(each and each.ends_on_data for each in inputs)
+            padding = padding._replace(ends_on_data=ends_on_data)
         if padding and part.kind in _MERGES:
             join = any if part.kind == "Concatenate" else all
             has_mask = join(each and each.has_mask for each in inputs)
@@ -180,7 +192,9 @@ class _Search:
                 return given.get(tensor)
             return made[key][min(abs(index), len(made[key]) - 1)]
 
-        for key, part, tensors, is_given_mask, index in graph.calls:
+        for key, part, tensors, is_given_mask, index, trains in graph.calls:
+            if trains and part not in self.training:
+                self.training.update(part.walk())
             paddings = [padding_of(tensor) for tensor in tensors]
             made[key] = self.outputs(part, paddings, is_given_mask, index)
             # This layer strips the masks from its input tensors, so a residual
@@ -253,6 +267,8 @@ class _Search:
                 return self.loses_track(part, _end(part, inner[0]))
         if padding is None:
             return None
+        if layer.kind in _STEPWISE and not _has_own_call(layer):
+            return self._passed_on(part, padding)
         plain = _Padding(padding.lost_at, has_mask=padding.has_mask)
         return self._passed_on(part, plain)
 
@@ -292,6 +308,9 @@ class _Search:
             return _Padding(part if is_blind else None)
         if padding is None or kind == "RepeatVector":
             return None
+        if padding.is_certain and _mixes_steps(part):
+            uses_mask = kind == "Softmax"
+            self.reads(part, padding if uses_mask else _end(part, padding))
         if kind in _STEPWISE:
             return padding
         if kind == "GlobalAveragePooling1D":
@@ -332,6 +351,20 @@ def _computes_mask(part: Part) -> bool:
     return method is not None and not getattr(method, "_is_default", False)
 
 
+def _has_own_call(part: Part) -> bool:
+    """Whether a live layer's class replaces the `call` of Keras's."""
+    if part.layer is None:
+        return False
+    module = type(part.layer).call.__module__
+    return not re.match(r"keras\.src\.(layers|legacy|models|ops)\.", module)
+
+
+def _mixes_steps(part: Part) -> bool:
+    axis = part.option("axis")
+    axes = axis if isinstance(axis, (list, tuple)) else [axis]
+    return part.kind in _ALONG_AXIS and 1 in axes
+
+
 def _reduces_time(part: Part) -> bool:
     reductions = ("ops.Max", "ops.Mean", "ops.Min", "ops.Sum")
     return part.kind in reductions and part.option("axis") in (1, [1], (1,))
@@ -347,6 +380,11 @@ def _fix(end: Part, reader: Part | None) -> str:
         return (
             f"{reader.type_name} takes no mask: use a layer that does, such "
             "as GlobalAveragePooling1D, or batch rows of equal length."
+        )
+    if reader and _mixes_steps(reader):
+        return (
+            f"{reader.type_name} works across the steps: change its axis, or "
+            "batch rows of equal length. A Softmax layer also takes mask=."
         )
     if reader and reader.kind == "ops.GetItem":
         return (

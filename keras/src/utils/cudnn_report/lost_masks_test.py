@@ -186,6 +186,18 @@ CASES = {
         [("b", "b")],
         False,
     ),
+    "last_step_of_each": (
+        lambda: graph(
+            lambda x, i: L.TimeDistributed(L.Dense(2))(steps()(x))[:, -1]
+        ),
+        [],
+        True,
+    ),
+    "across_steps": (
+        lambda: chain(L.UnitNormalization(axis=1, name="a"), last()),
+        [("a", "a")],
+        False,
+    ),
     "features": (
         lambda: graph(lambda x, i: last("c")(item(x, ..., slice(1)))),
         [("b", "c")],
@@ -224,6 +236,11 @@ def propagation(is_on):
 class Plain(L.Layer):
     def call(self, x):
         return x * 2
+
+
+class LastDense(L.Dense):
+    def call(self, x):
+        return super().call(x[:, -1])
 
 
 class Subclassed(models.Model):
@@ -274,9 +291,20 @@ class LostMasksTest(testing.TestCase):
             self.assertEqual(found(source), [("b" if is_on else "a", "b")])
         self.assertIn("Step -1", explain_cudnn(model).lost_masks[0].fix)
 
+    def test_last_step_after_ops_that_bring_padding_back(self):
+        for body, reader in (
+            (lambda x: item(steps()(x) + x, slice(None), -1), "b"),
+            (lambda x: ops.nn.Softmax(1, name="c")(steps()(x))[:, -1], "c"),
+        ):
+            model = graph(lambda x, i: body(x))
+            self.assertTrue(reads_padding(model))
+            for source in (model, model.to_json()):
+                self.assertEqual(found(source), [("a", reader)])
+
     def test_what_cannot_be_followed_is_not_examined(self):
         for body in (
             lambda x, i: Plain(name="b")(steps()(x)),
+            lambda x, i: LastDense(2, name="b")(x),
             lambda x, i: L.Lambda(lambda x: x[:, -1], (2,), name="b")(x),
             lambda x, i: L.Flatten()(L.Permute((2, 1), name="b")(x)),
             lambda x, i: item(x, slice(None), 0),

@@ -35,6 +35,8 @@ class Usage(NamedTuple):
 
     is_compiled: bool = False
     is_masked: bool = False
+    # Whether `predict` passes `training=True` too, as for Monte Carlo dropout.
+    always_trains: bool = False
 
     def applied_to(self, spec: Spec, backend: str) -> Spec:
         if self.is_compiled:

@@ -104,14 +104,14 @@ def explain_layer(
         use_cudnn = False
     training, inference = (
         _verdict(part, machine, usage, is_training, use_cudnn is not False)
-        for is_training in (True, False)
+        for is_training in (True, usage.always_trains)
     )
     blockers = list(dict.fromkeys(training.blockers + inference.blockers))
     may_use = training.would_use_with_gpu or inference.would_use_with_gpu
     has_no_kernel = any(b.code in ("layer_type", "no_kernel") for b in blockers)
     has_equivalent = has_no_kernel and machine.backend in limits.BY_BACKEND
     is_faster = training.would_use_with_gpu and machine.prefers_loop(
-        part, False, usage
+        part, usage.always_trains, usage
     )
     record = getattr(part.layer, "_runtime_record", None)
     return LayerReport(

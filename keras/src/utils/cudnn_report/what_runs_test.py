@@ -155,6 +155,15 @@ class SimulatedRunsTest(GPUTestCase):
         model(X)
         self.assertVerdictsHold(["lstm"], model, [model], ["inference"])
 
+    @parameterized.parameters(("recurrent_dropout", False), ("lstm", True))
+    def test_a_call_that_is_given_training_true(self, name, is_masked):
+        branch = side_by_side([name], is_masked).get_layer(name)
+        x = L.Input(batch_shape=X.shape)
+        model = models.Model(x, branch(x, training=True), name="m")
+        sources = model, self.saved(model)
+        ran = self.assertVerdictsHold([name], model, sources, ["inference"])
+        self.assertEqual(bool(ran), name == "lstm")
+
     def test_the_advice_works(self):
         model = side_by_side(["cells"])
         model.compile("sgd", "mse", jit_compile=True)
