@@ -13,8 +13,6 @@ Mode = Literal["inference", "training"]
 Mask = Literal["unmasked", "masked", "left", "right", "full"]
 
 CELLS = ("LSTM", "GRU")
-# cuDNN cannot train these.
-BLOCKED_CELLS = ("LSTM-relu", "LSTM-recurrent_dropout", "GRU-reset_before")
 MODES: tuple[Mode, ...] = ("inference", "training")
 VALID_SHARE = 0.7
 

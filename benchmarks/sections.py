@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from benchmarks import jobs
 from benchmarks import promises
-from benchmarks.cases import BLOCKED_CELLS
 from benchmarks.cases import CELLS
 from benchmarks.cases import MODES
 from benchmarks.cases import Case
@@ -18,6 +17,7 @@ from benchmarks.contest import against_stock
 from benchmarks.contest import at_ten_times
 from benchmarks.corpus import load_corpus
 from benchmarks.results import Row
+from benchmarks.targets import BLOCKED_CELLS
 
 TRAINABLE_BACKENDS = ("torch", "jax", "tensorflow")
 BACKENDS = (*TRAINABLE_BACKENDS, "numpy")

@@ -3,7 +3,6 @@
 import dataclasses
 from typing import NamedTuple
 
-from benchmarks.cases import BLOCKED_CELLS
 from benchmarks.results import Row
 from benchmarks.results import Sections
 
@@ -37,6 +36,8 @@ class Verdict(NamedTuple):
 
 
 GPU_OVER_STOCK, GPU_OVER_TORCH, BLOCKED_OVER_CUDNN = 1.1, 1.15, 1.5
+# cuDNN cannot train these.
+BLOCKED_CELLS = ("LSTM-relu", "LSTM-recurrent_dropout", "GRU-reset_before")
 _MASKED_TORCH = {"backend": "torch", "mask": "masked"}
 _PADDED = {"mask": "left right", "measure": "default", "call": "default"}
 _PADDED_TORCH = _PADDED | {"backend": "torch"}

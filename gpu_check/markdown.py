@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from collections.abc import Iterator
 from typing import Any
 
-from benchmarks.cases import BLOCKED_CELLS
+from benchmarks.targets import BLOCKED_CELLS
 from benchmarks.targets import BLOCKED_OVER_CUDNN
 from benchmarks.targets import GPU_OVER_STOCK
 from benchmarks.targets import GPU_OVER_TORCH
