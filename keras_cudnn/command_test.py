@@ -89,7 +89,8 @@ def test_choice_of_framework(
 
 
 @pytest.mark.parametrize(
-    "variable, backend", [("", "tensorflow"), ("jax", "jax")]
+    "variable, backend",
+    [("", "tensorflow"), ("jax", "jax"), ("numpy", "tensorflow")],
 )
 def test_no_framework(command, save, monkeypatch, tmp_path, variable, backend):
     path = save(keras.layers.GRU(2, unroll=True))
@@ -110,6 +111,14 @@ def test_unknown_backend_in_the_environment(command, monkeypatch):
     status, _, errors = command("model.keras")
     assert status == 2
     assert "'pytorch', which is not installed" in errors
+
+
+def test_the_quiet_gate_needs_no_backend(command, save, monkeypatch):
+    path = save(keras.layers.GRU(2, unroll=True))
+    monkeypatch.setenv("KERAS_BACKEND", "absent_plug_in")
+    status, _, errors = command(path, "--quiet")
+    assert status == 1
+    assert "unroll=True" in errors
 
 
 def test_folder(command, save, tmp_path):

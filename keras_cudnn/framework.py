@@ -17,7 +17,8 @@ def choose() -> str | None:
     if named := os.environ.get("KERAS_BACKEND"):
         if _is_installed(named):
             return named
-        if named in FRAMEWORKS:
+        # pipx and pre-commit pass the variable on, but not the framework.
+        if named in (*FRAMEWORKS, "numpy", "openvino"):
             return None
         raise CommandError(
             f"KERAS_BACKEND is {named!r}, which is not installed. Unset it, "
@@ -30,7 +31,7 @@ def choose() -> str | None:
 
 def assume() -> str:
     """Returns the backend to judge for when this machine cannot be asked."""
-    names = (os.environ.get("KERAS_BACKEND"), choose(), _configured())
+    names = (os.environ.get("KERAS_BACKEND") or choose(), _configured())
     return next((n for n in names if n and n in FRAMEWORKS), "tensorflow")
 
 
@@ -39,7 +40,8 @@ def why_keras_cannot_start() -> str | None:
         return "the installed Keras is not the patched one"
     if choose() is None:
         named = os.environ.get("KERAS_BACKEND")
-        return f"{named} is not installed" if named else "no framework is here"
+        missing = f"the {named} backend is not installed"
+        return missing if named else "no framework is here"
     return None
 
 
