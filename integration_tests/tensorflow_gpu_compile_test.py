@@ -13,12 +13,14 @@ if not any(importlib.metadata.distributions(name="tensorflow")):
 
 import tensorflow as tf
 from tensorflow.core.protobuf import device_properties_pb2
+from tensorflow.python.framework import config as tf_config
 from tensorflow.python.framework import kernels
 from tensorflow.python.grappler import cluster
 from tensorflow.python.grappler import tf_optimizer
 
 import keras
 from keras import layers
+from keras.src.backend.common.recurrent.export_scope import export_scope
 from keras.src.testing.gpu_test_case import pretended_gpu
 
 if keras.backend.backend() != "tensorflow" or not tf.test.is_built_with_cuda():
@@ -151,6 +153,28 @@ def test_gpu_gets_cudnn_for_both_passes(name, masked, shape):
     # for its check of the mask.
     directions = 2 if name == "bidirectional" else 1
     assert masked <= len(waits(graph)) <= masked * directions
+
+
+def test_an_export_loses_its_branches_too():
+    with export_scope("tf_saved_model"):
+        function = trace_training_step(LAYERS["lstm"](), masked=False)
+    graph = optimize(function, "GPU")
+    assert_all_on_the_gpu(nodes_of(graph))
+    assert not {"Case", "Range"} & {node.op for node in nodes_of(graph)}
+    assert not waits(graph)
+
+
+def test_op_determinism_adds_no_wait():
+    tf_config.enable_op_determinism()
+    try:
+        function = trace_training_step(LAYERS["lstm"](), masked=True)
+    finally:
+        tf_config.disable_op_determinism()
+    graph = optimize(function, "GPU")
+    assert_all_on_the_gpu(nodes_of(graph))
+    # In this mode, its GPU kernel does the work on the CPU.
+    assert "ScatterNd" not in {node.op for node in nodes_of(graph)}
+    assert len(waits(graph)) == 1
 
 
 @pytest.mark.parametrize("masked", [False, True])

@@ -114,9 +114,20 @@ def with_options(**options):
 def reloaded(model):
     path = Path(sys.argv[1]).with_suffix(".saved")
     model.export(str(path), verbose=False)
-    loaded = tf.saved_model.load(path)
+    return tf.saved_model.load(path)
+
+
+def reduce_with(loaded):
     total = tf.zeros((2, 2))
     return batches().reduce(total, lambda total, x: total + loaded.serve(x))
+
+
+def jacobian_of(loaded):
+    x = tf.constant(X)
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        y = loaded.serve(x)
+    return tape.jacobian(y, x)
 
 
 def refused_by_xla(model):
@@ -172,7 +183,8 @@ ROUTES = {
         function_optimization=False, constant_folding=False
     ),
     "pinned to the host": with_options(pin_to_host_optimization=True),
-    "SavedModel": reloaded,
+    "SavedModel": lambda model: reduce_with(reloaded(model)),
+    "SavedModel, Jacobian": lambda model: jacobian_of(reloaded(model)),
     "XLA": refused_by_xla,
 }
 
