@@ -6,6 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from keras.src.backend.common.recurrent.export_scope import get_export_format
 from keras.src.backend.common.recurrent.problem import Tensor
 from keras.src.backend.tensorflow.recurrent import internals
 from keras.src.backend.tensorflow.recurrent.gradients import Function
@@ -13,6 +14,9 @@ from keras.src.backend.tensorflow.recurrent.gradients import Passes
 from keras.src.backend.tensorflow.recurrent.gradients import Tensors
 from keras.src.backend.tensorflow.recurrent.gradients import once_per_graph
 from keras.src.backend.tensorflow.recurrent.gradients import trace
+
+# In a SavedModel, this marks each op that picks between kernel and loop.
+OP_NAME = "keras_rnn_by_device"
 
 
 class _OnlyOn(Passes):
@@ -25,16 +29,18 @@ class _OnlyOn(Passes):
         self.device, self.passes = device, passes
         self.saved_dtypes = passes.saved_dtypes
         self.overwrites_saved = passes.overwrites_saved
-        self.is_training = internals.could_possibly_record()
+        self.may_need_gradients = internals.could_possibly_record()
 
-    def _traces(self, name: Any, tensors: Any, make: Callable[[], Any]) -> Any:
-        # Sharing saves most where a gradient is traced. The TFLite converter
-        # fails on two calls of one loop.
-        if not self.is_training:
+    def _shared(self, name: Any, tensors: Any, make: Callable[[], Any]) -> Any:
+        """The functions that `make` traces, or those of an equal call."""
+        # The TFLite converter fails on two calls of one loop, so a graph for
+        # inference shares nothing. It is quick to trace anyway.
+        if not self.may_need_gradients:
             return make()
         return once_per_graph((self.passes.identity(), name), tensors, make)
 
     def _either(self, kernel: Function, loop: Function, *tensors: Any) -> Any:
+        """Calls `kernel` on `self.device`, and `loop` on any other device."""
         raise NotImplementedError
 
     def loop(self, key: Tensor, operands: Tensors) -> Tensors:
@@ -49,7 +55,8 @@ class _OnlyOn(Passes):
         return self._either(*pair, key, *tensors)
 
     def _loop_forward(self, key: Tensor, operands: Tensors) -> Tensors:
-        # No static shape, since the kernel's tensors may take their place.
+        # Both branches must give as many tensors, so scalars stand in for what
+        # the kernel saves. They have no static shape, since its shapes differ.
         saved = [
             tf.compat.v1.placeholder_with_default(tf.zeros((), dtype), None)
             for dtype in self.saved_dtypes
@@ -64,9 +71,10 @@ class _OnlyOn(Passes):
         _, seeds, outputs = tensors
         if not self.saved_dtypes:
             return self.passes.repeatable_backward(key, *tensors)
-        # The loop saves a scalar. The host knows a rank without waiting.
+        # The rank is 0 if the loop ran, and the host knows it without waiting.
+        saved_rank = tf.rank(outputs[len(seeds)])
         branches = (self._both_passes, self.passes.repeatable_backward)
-        return self._case(tf.rank(outputs[len(seeds)]), branches, key, *tensors)
+        return self._case(saved_rank, branches, key, *tensors)
 
     def _both_passes(self, key: Tensor, *tensors: Tensors) -> Tensors:
         operands, seeds, _ = tensors
@@ -74,7 +82,10 @@ class _OnlyOn(Passes):
         return self.passes.backward(key, operands, seeds, outputs)
 
     def _case(self, index: Tensor, branches: Any, *tensors: Any) -> Tensors:
-        """Unlike `tf.switch_case`, never places the branch that does not run.
+        """Calls `branches[index]`, or the last branch if there is no such one.
+
+        `tf.switch_case` would need a device for the ops of every branch, and
+        so would fail on cuDNN's where there is no GPU.
 
         On a GPU, no tensor that goes in or out may be an `int32`, because the
         op and its branches would disagree on which memory holds it.
@@ -84,7 +95,7 @@ class _OnlyOn(Passes):
             return [trace(branch, *tensors) for branch in branches]
 
         names = tuple(branch.__name__ for branch in branches)
-        functions = self._traces(names, tensors, make)
+        functions = self._shared(names, tensors, make)
         for function in functions:
             function.add_to_graph()
         results = tf.raw_ops.Case(
@@ -92,11 +103,13 @@ class _OnlyOn(Passes):
             input=[x for x in tf.nest.flatten(tensors) if x is not None],
             Tout=functions[0].output_dtypes,
             branches=functions,
+            name=OP_NAME,
         )
-        # Grappler mistakes the op's `output_shapes` for one shape per branch.
+        # The op could state these shapes, but Grappler would misread them.
         for result, a, b in zip(results, *(f.output_shapes for f in functions)):
             result.set_shape(a.most_specific_compatible_shape(b))
-        # TensorFlow's own rule for vectorizing the op fails on several results.
+        # TensorFlow's own rule for `tf.vectorized_map` takes each row's index
+        # to differ, and then supports only one result.
         results[0].op.pfor_converter = internals.vectorize_as_loop
         return results
 
@@ -110,15 +123,35 @@ class Branched(_OnlyOn):
     """
 
     def backward(self, key: Tensor, *tensors: Tensors) -> Tensors:
-        # On the forward pass's device, it takes the same branch as that did.
-        with tf.device(None), tf.device(tensors[-1][0].device):
+        # Running on the forward pass's device gives the same branch as there.
+        _, _, outputs = tensors
+        with tf.device(None), tf.device(outputs[0].device):
             pair = (self.passes.backward, self._loop_backward)
             return self._either(*pair, key, *tensors)
 
     def _either(self, kernel: Function, loop: Function, *tensors: Any) -> Any:
-        # Grappler crashes if two `Case` ops share one such index.
+        # Each `Case` gets its own index, as Grappler crashes on a shared one.
         index = tf.raw_ops.DeviceIndex(device_names=[self.device])
+        if get_export_format() == "tf_saved_model":
+            index = self._same_for_all_rows(index)
         return self._case(index, (kernel, loop), *tensors)
+
+    def _same_for_all_rows(self, index: Tensor) -> Tensor:
+        """`index` as a size, which `tf.vectorized_map` knows not to vary.
+
+        A loaded `Case` needs that, as it has only TensorFlow's own rule. If
+        Grappler does not run, the host waits for this.
+        """
+
+        def zero() -> Tensors:
+            return [tf.constant(0, "int64")]
+
+        def one() -> Tensors:
+            return [tf.constant(1, "int64")]
+
+        # The TFLite converter resolves a `DeviceIndex` only for a `Case`.
+        (number,) = self._case(index, (zero, one))
+        return tf.size(tf.range(number))
 
 
 class SwappedIn(_OnlyOn):
@@ -147,6 +180,7 @@ class SwappedIn(_OnlyOn):
             return implement(kernel, self.device), implement(loop, elsewhere)
 
         name = (self.device, kernel.__name__)
-        traced_kernel, traced_loop = self._traces(name, tensors, make)
+        traced_kernel, traced_loop = self._shared(name, tensors, make)
         traced_kernel.add_to_graph()
-        return traced_loop(*tensors)
+        with tf.name_scope(OP_NAME):
+            return traced_loop(*tensors)

@@ -20,13 +20,12 @@ from keras.src.backend.tensorflow.recurrent.gradients import Tensors
 
 def _read_steps(first: Tensor, steps: Tensor, index: Tensor) -> Tensor:
     table = tf.concat([first[:, None], steps], axis=1)
-    if internals.is_deterministic():
-        # The gradient of `tf.gather_nd` would then run on the CPU.
-        return tf.gather(table, index, batch_dims=1)
-    # With `tf.gather` or an `int64` index, the gradient works out shapes on the
-    # GPU, and the host waits for them.
+    # One flat index keeps the gradient on the GPU. With `batch_dims` the host
+    # would wait for it, and under op determinism `tf.gather_nd` uses the CPU.
     rows = tf.cumsum(tf.ones_like(index), 0, exclusive=True)
-    return tf.gather_nd(table, tf.cast(tf.stack([rows, index], -1), "int32"))
+    row_length = tf.shape(table, index.dtype)[1]
+    flat = tf.reshape(table, [-1, table.shape[2] or tf.shape(table)[2]])
+    return tf.gather(flat, rows * row_length + index)
 
 
 # On a GPU, TensorFlow keeps `int32` arithmetic in host memory.
@@ -64,20 +63,22 @@ class Cudnn(Implementation):
             _refuse_forward_mode_in_graph()
             results = op.loop(lengths, operands)
         elif call.inputs.shape[0] is None:
-            results = _with_a_row(self._place(op, call), lengths, operands)
+            results = _never_empty(self._place(op, call), lengths, operands)
         else:
             results = self._place(op, call)(lengths, operands)
         y, *states = (tf.cast(result, call.dtype) for result in results)
         return y, [tf.squeeze(state, 1) for state in states]
 
     def _place(self, op: Passes, call: RNNCall) -> Passes:
+        """Lets a subclass wrap `op`, for devices that have no such kernel."""
         return op
 
 
-def _with_a_row(op: Passes, lengths: Tensor, operands: Tensors) -> Tensors:
-    """The op rejects an empty batch, which a strategy may give to a replica.
+def _never_empty(op: Passes, lengths: Tensor, operands: Tensors) -> Tensors:
+    """Runs `op`, with one row of zeros in place of an empty batch.
 
-    For any other batch, the padding and the slicing copy nothing.
+    The op rejects an empty batch, which a strategy may give to a replica. For
+    any other batch, the padding and the slicing copy nothing.
     """
     x, weights, *states = operands
     rows = tf.shape(x)[0]

@@ -123,15 +123,15 @@ class SimulatedCudnnTest(GPUTestCase):
         self.assertAllSame(actual, expected)
         self.assertEqual(self.kernel.backward, 2)
 
-    @parameterized.parameters(False, True)
-    def test_a_mask_under_determinism(self, is_on):
+    def test_a_masks_gradient_needs_no_op_that_leaves_the_gpu(self):
+        """Under op determinism, `ScatterNd` runs on the CPU."""
         (layer, twin), x = pair(return_sequences=True), ops.array(X)
         step = graph(lambda x: gradient(lambda x: layer(x, mask=MASK), x))
-        with mock.patch.object(internals, "is_deterministic", lambda: is_on):
-            traced = step.get_concrete_function(x)
+        traced = step.get_concrete_function(x)
         self.assertAllSame(traced(x), gradient(lambda x: twin(x, mask=MASK), x))
         types = {op.type for op in traced.graph.get_operations()}
-        self.assertEqual("ScatterNd" in types, not is_on)
+        # The gradient of a gather with `batch_dims` holds a `Prod`.
+        self.assertFalse({"ScatterNd", "Prod"} & types)
 
     @parameterized.parameters(False, True)
     def test_a_batch_may_turn_out_to_be_empty(self, masked):

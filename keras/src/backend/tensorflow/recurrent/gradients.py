@@ -173,17 +173,20 @@ def _with_gradient(
     def run(*inputs: Tensor) -> Any:
         # If a tape recorded these ops, it would bypass the custom gradient.
         with internals.stop_recording():
+            results = list(function(inputs))
             # Integers have no gradient, and may have to stay in host memory.
             outputs = [
                 x if x.dtype.is_integer else tf.stop_gradient(x)
-                for x in function(inputs)
+                for x in results
             ]
 
         def backward(*seeds: Tensor) -> Tensors:
             dense = [tf.convert_to_tensor(seed) for seed in seeds]
             return gradient(inputs, dense, outputs)
 
-        return outputs[: len(outputs) - saved], _owned_by_graph(backward)
+        # Vectorizing a loaded model drops `backward`. The gradient then comes
+        # from the ops themselves, and through `outputs` it would be zero.
+        return results[: len(results) - saved], _owned_by_graph(backward)
 
     return run(*inputs)
 

@@ -22,6 +22,7 @@ could_possibly_record = _find("eager.record.could_possibly_record")
 eager_context = _find(
     "eager.context.context", lambda f: (f().device_name, f().op_callbacks)
 )
+encode = _find("saved_model.nested_structure_coder.encode_structure", callable)
 in_save_context = _find("saved_model.save_context.in_save_context")
 is_deterministic = _find("framework.config.is_op_determinism_enabled")
 is_xla_graph = _find(
@@ -33,6 +34,11 @@ kernels_of = _find(
 )
 stop_recording = _find("eager.record.stop_recording", lambda f: f().__enter__)
 vectorize_as_loop = _find("ops.parallel_for.pfor._fallback_converter", callable)
+write_atomically = _find("lib.io.file_io.atomic_write_string_to_file", callable)
+write_fingerprint = _find(
+    "saved_model.fingerprinting_utils.write_fingerprint", callable
+)
+SavedModel = api.find("tensorflow.core.protobuf.saved_model_pb2.SavedModel")
 _pack_tangents = _find("eager.forwardprop_util.pack_tangents", lambda f: f([]))
 
 

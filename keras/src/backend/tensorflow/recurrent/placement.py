@@ -19,10 +19,11 @@ KERNEL_DEVICE = "GPU"
 class CudnnByDevice(Cudnn):
     def is_worthwhile(self, spec: Spec) -> bool:
         # On a CPU, the generic loop trains faster than the one beside cuDNN.
-        return spec.stock_calls_backend or not _other_device()
+        return spec.stock_calls_backend or not _non_gpu_scope()
 
     def run(self, call: RNNCall) -> RNNResult:
-        # Without the table, the backend refuses a layer that has no bias.
+        # Keras without the table passes a layer with no bias to the backend,
+        # which refuses it. So that layer's graph held a loop, and not the op.
         had_op = call.stock_calls_backend and call.bias is not None
         return super().run(call._replace(stock_calls_backend=had_op))
 
@@ -30,11 +31,12 @@ class CudnnByDevice(Cudnn):
         if tf.executing_eagerly() or in_symbolic_scope():
             return op
         if call.outcome.required:
-            if device := _other_device():
+            if device := _non_gpu_scope():
                 call.outcome.fall_back(cudnn.device_blocker(device.lower()))
             return op
-        if _is_in_input_pipeline() and _is_for_this_gpu():
-            # Here an op gets the GPU only if it has no kernel for the CPU.
+        if _is_in_input_pipeline() and _will_run_beside_gpu():
+            # tf.data runs on the CPU every op that can run there, so a branch
+            # would pick the loop. The bare op has to go to the GPU.
             return op
         call.outcome.ran("cudnn_or_loop")
         if call.stock_calls_backend or internals.could_possibly_record():
@@ -44,8 +46,8 @@ class CudnnByDevice(Cudnn):
         return SwappedIn(KERNEL_DEVICE, op)
 
 
-def _other_device() -> str | None:
-    """The kind of device that a scope outside the graph names, if no GPU."""
+def _non_gpu_scope() -> str | None:
+    """Such as `"CPU"`, if a `tf.device` scope outside the graph names that."""
     scope = internals.eager_context().device_name
     device = tf.DeviceSpec.from_string(scope).device_type
     return None if device == KERNEL_DEVICE else device
@@ -61,7 +63,8 @@ def _is_in_input_pipeline() -> bool:
     return False
 
 
-def _is_for_this_gpu() -> bool:
-    if _other_device() or internals.in_save_context():
+def _will_run_beside_gpu() -> bool:
+    """A graph that is being saved may run on any machine."""
+    if _non_gpu_scope() or internals.in_save_context():
         return False
     return bool(tf.config.list_logical_devices(KERNEL_DEVICE))
