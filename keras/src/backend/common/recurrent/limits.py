@@ -74,10 +74,15 @@ def of_tensorflow(spec: Spec) -> list[Blocker]:
     return blockers
 
 
+def is_relu(activation: object) -> bool:
+    """Takes a function, or the name that a saved file has in its place."""
+    return getattr(activation, "__name__", activation) == "relu"
+
+
 def overflows_on_padding(spec: Spec) -> bool:
     """torch's ops also run the padding, where relu may grow without end."""
-    name = getattr(spec.activation, "__name__", spec.activation)
-    return spec.masked and spec.cell_type == "simple" and name == "relu"
+    is_simple = spec.cell_type == "simple"
+    return spec.masked and is_simple and is_relu(spec.activation)
 
 
 def of_torch(spec: Spec) -> list[Blocker]:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import torch
 
 from keras.src.backend.common import cudnn
+from keras.src.backend.common.recurrent import limits
 from keras.src.backend.common.recurrent.masking import MaskOps
 from keras.src.backend.common.recurrent.masking import run_masked
 from keras.src.backend.common.recurrent.problem import Spec
@@ -37,12 +38,6 @@ def computes_cell(spec: Spec) -> bool:
     )
 
 
-def _is_relu_rnn(x: Spec | RNNCall) -> bool:
-    # This is `keras.activations.relu` or `keras.ops.relu`.
-    name = getattr(x.activation, "__name__", "")
-    return x.cell_type == "simple" and name == "relu"
-
-
 def weights_of(call: RNNCall) -> list[Tensor]:
     """Two matrices and two biases, transposed and with torch's gate order."""
     weights = call.with_bias().operands()[1:4]
@@ -71,7 +66,7 @@ def call_op(
     """`inputs` holds the steps, or packed data and its sizes."""
     name: str = call.cell_type
     if name == "simple":
-        name = "rnn_relu" if _is_relu_rnn(call) else "rnn_tanh"
+        name = "rnn_relu" if limits.is_relu(call.activation) else "rnn_tanh"
     has_biases, layers, dropout = True, 1, 0.0
     is_training, is_bidirectional = torch.is_grad_enabled(), len(weights) > 4
     flags = [has_biases, layers, dropout, is_training, is_bidirectional]
