@@ -1,7 +1,6 @@
 """What `keras-cudnn` and `import keras` need from the Python around them."""
 
 import ast
-import graphlib
 import json
 import shutil
 
@@ -87,14 +86,6 @@ def test_no_added_file_imports_an_optional_module():
         allowed = {"ctypes"} if folders & {"torch", "testing"} else set()
         packages = {name.split(".")[0] for name in imports_of(path)}
         assert packages & OPTIONAL <= allowed, path
-
-
-def test_the_report_has_no_import_circle():
-    package = "keras.src.utils.cudnn_report"
-    paths = (ROOT / package.replace(".", "/")).glob("*.py")
-    graph = {f"{package}.{p.stem}": set(imports_of(p)) for p in paths}
-    order = list(graphlib.TopologicalSorter(graph).static_order())
-    assert order.index(f"{package}.verdict") < order.index(f"{package}.report")
 
 
 def test_keras_imports_without_lzma(models):

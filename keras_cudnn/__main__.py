@@ -121,14 +121,14 @@ def fix_file(options: argparse.Namespace) -> list[dict[str, Any]]:
             "PATCH_SET is the checkout or its git URL."
         )
     framework.start_keras()
-    from keras.src.utils.cudnn_report import text_view
-    from keras.src.utils.cudnn_report.phrases import printable
+    from keras.src.utils.cudnn_report import views
+    from keras.src.utils.cudnn_report.views import printable
 
     conversion = fix.convert_file(source, target, options.retrain)
     if not (options.json or options.quiet):
         page = conversion.outline()
         title = f"{page.title} Saved as {options.fix!r}."
-        text_view.show(page._replace(title=title))
+        views.show(page._replace(title=title))
         sys.stdout.flush()
     elif not options.json:
         for note in conversion.notes:

@@ -110,18 +110,18 @@ class Checker:
 
     def _show(self, report: Any) -> None:
         from keras.src.utils.cudnn_report import outline
-        from keras.src.utils.cudnn_report import text_view
+        from keras.src.utils.cudnn_report import views
 
         page = outline.of(report)
         if self.has_shown_machine:
             page.sections.pop(outline.MACHINE, None)
         self.has_shown_machine |= outline.MACHINE in page.sections
-        text_view.show(page)
+        views.show(page)
         sys.stdout.flush()
 
     def _failures(self, file: str, report: Any) -> list[str]:
-        from keras.src.utils.cudnn_report import lost_masks_text
-        from keras.src.utils.cudnn_report.phrases import printable
+        from keras.src.utils.cudnn_report import outline
+        from keras.src.utils.cudnn_report.views import printable
 
         failures = []
         with warnings.catch_warnings(record=True, action="always") as notices:
@@ -136,7 +136,7 @@ class Checker:
             unsure = "may read padding as data: a part was not examined"
             what = "reads padding as data" if report.lost_masks else unsure
             lines = [f"'{report.name}' {what}."]
-            lines += [f"  - {line}" for line in lost_masks_text.lines(report)]
+            lines += [f"  - {line}" for line in outline.padding_lines(report)]
             failures.append("\n".join(map(printable, lines)))
         return failures
 

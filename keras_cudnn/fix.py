@@ -116,7 +116,7 @@ def _is_same(a: Path, b: Path) -> bool:
 
 
 def _cause(error: BaseException) -> str:
-    from keras.src.utils.cudnn_report.phrases import printable
+    from keras.src.utils.cudnn_report.views import printable
 
     # Keras wraps the first error once for each layer that it passes through.
     while type(error) is TypeError and error.__context__:
