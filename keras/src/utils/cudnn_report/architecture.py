@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from collections.abc import Mapping
 from typing import Any
 
+from keras.src import api_export
 from keras.src.backend.common.cudnn import Blocker
 
 RECURRENT = frozenset(
@@ -23,6 +24,12 @@ FOREIGN = dict.fromkeys(
 )
 # Each layer's path repeats its parent's, so a longer one loses its middle.
 _MAX_PARENT = 160
+_NOT_BUILT = Blocker(
+    "config",
+    "not_built",
+    "It is not built, and its build() may create recurrent layers.",
+    "Call the model once, or build it, first.",
+)
 
 
 def unique_path(parent: str, name: str, uses: collections.Counter[str]) -> str:
@@ -97,3 +104,70 @@ class Part:
                 seen.add(part)
                 yield part
                 pending += reversed(part.children)
+
+
+def from_layer(root: Any) -> Part:
+    """Returns the parts of a model or a layer that is in memory."""
+    parts: dict[int, Part] = {}
+    uses: collections.Counter[str] = collections.Counter()
+
+    # Paths are made here, since `layer.path` is `None` until a layer is built.
+    def visit(layer: Any, parent: str, name: str) -> Part:
+        if id(layer) not in parts:
+            path = unique_path(parent, name, uses)
+            part = Part(path, type(layer).__name__, _kind(layer), layer)
+            parts[id(layer)] = part
+            part.why_unknown = FOREIGN.get(str(part.kind))
+            if _may_create_layers(part):
+                part.why_unknown = _NOT_BUILT
+            for child in _children(part):
+                name = getattr(child, "name", type(child).__name__)
+                part.children.append(visit(child, path, name))
+        return parts[id(layer)]
+
+    top = visit(root, "", root.name)
+    if hasattr(root, "_requested_jit_compile"):
+        asked = root._requested_jit_compile
+        top.jit_compile = jit_setting(asked, root.run_eagerly)
+        if known := getattr(root, "_compiled_trainable_state", None):
+            for key in parts.keys() - set(map(id, known)):
+                parts[key].is_late = True
+    return top
+
+
+def jit_setting(jit_compile: Any, run_eagerly: Any) -> bool | str:
+    """Returns `True`, `False` or `"auto"` for these arguments of `compile`."""
+    if run_eagerly:
+        return False
+    return "auto" if jit_compile in (None, "auto") else bool(jit_compile)
+
+
+def _children(part: Part) -> list[Any]:
+    if part.kind == "StackedRNNCells":
+        # A cell may come twice, and need not be a `Layer`.
+        return list(part.layer.cells)
+    return getattr(part.layer, "_layers", [])
+
+
+def _may_create_layers(part: Part) -> bool:
+    """Whether the user's own `build()` has yet to run."""
+    if part.option("built") is not False or part.kind not in (
+        None,
+        "Sequential",
+    ):
+        return False
+    builder = next(c for c in type(part.layer).__mro__ if "build" in vars(c))
+    return not api_export.get_name_from_symbol(builder)
+
+
+def _kind(layer: Any) -> str | None:
+    # Saved files must stay readable without the rest of Keras.
+    from keras.src.layers.layer import Layer
+
+    if not isinstance(layer, Layer):
+        return None
+    if layer._obj_type() == "Functional":
+        return "Functional"
+    public = filter(api_export.get_name_from_symbol, type(layer).__mro__)
+    name = next(public).__name__
+    return None if name in ("Layer", "Model", "Wrapper") else name

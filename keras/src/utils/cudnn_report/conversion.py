@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 from keras.src.backend.common import fix_costs
 from keras.src.backend.common.cudnn import Blocker
-from keras.src.utils.cudnn_report import html_view
-from keras.src.utils.cudnn_report import text_view
+from keras.src.utils.cudnn_report import views
 from keras.src.utils.cudnn_report.outline import Outline
-from keras.src.utils.cudnn_report.phrases import join
+from keras.src.utils.cudnn_report.outline import join
 
 _TRAINING = {
     "recurrent_dropout": (
@@ -127,10 +126,10 @@ class Conversion:
         return "use the new model." if self.changes else "nothing to do."
 
     def __repr__(self) -> str:
-        return text_view.to_text(self.outline())
+        return views.to_text(self.outline())
 
     def _repr_html_(self) -> str:
-        return html_view.to_html(self.outline())
+        return views.to_html(self.outline())
 
 
 def by_reason(pairs: Any) -> list[str]:

@@ -5,7 +5,7 @@ import shlex
 
 from keras.src.backend.common import convertible
 from keras.src.backend.common import cudnn
-from keras.src.utils.cudnn_report.findings import Findings
+from keras.src.utils.cudnn_report.verdict import Findings
 from keras.src.utils.cudnn_report.verdict import LayerReport
 
 

@@ -12,8 +12,8 @@ from keras.src.backend.common.cudnn import Blocker
 from keras.src.backend.common.cudnn import converter_code
 from keras.src.backend.common.recurrent import cudnn_fallback
 from keras.src.layers.layer import Layer
+from keras.src.utils.cudnn_report import architecture
 from keras.src.utils.cudnn_report import layer_copy
-from keras.src.utils.cudnn_report import live_model
 from keras.src.utils.cudnn_report import machines
 from keras.src.utils.cudnn_report import model_copy
 from keras.src.utils.cudnn_report import stock_keras
@@ -21,8 +21,8 @@ from keras.src.utils.cudnn_report import verdict
 from keras.src.utils.cudnn_report.architecture import Part
 from keras.src.utils.cudnn_report.conversion import Conversion
 from keras.src.utils.cudnn_report.conversion import Remaining
-from keras.src.utils.cudnn_report.findings import Findings
 from keras.src.utils.cudnn_report.rewriter import Rewriter
+from keras.src.utils.cudnn_report.verdict import Findings
 
 
 @keras_export("keras.utils.convert_to_cudnn")
@@ -85,8 +85,8 @@ def convert_to_cudnn(
             f"'{model.name}' is not built, so it has no weights to compare on "
             "`sample`. Call the model once first, or leave `sample` out."
         )
-    rewriter, new = _rewrite(live_model.from_layer(model), retrain)
-    new_root = live_model.from_layer(new)
+    rewriter, new = _rewrite(architecture.from_layer(model), retrain)
+    new_root = architecture.from_layer(new)
     # Which backend is assumed makes no difference to these blockers.
     findings = Findings(new_root, machines.OtherMachine("torch"))
     return Conversion(

@@ -4,8 +4,8 @@ from keras.src import layers as L
 from keras.src import models
 from keras.src import ops
 from keras.src import testing
+from keras.src.utils.cudnn_report import architecture
 from keras.src.utils.cudnn_report import dataflow
-from keras.src.utils.cudnn_report import live_model
 from keras.src.utils.cudnn_report import saved_architecture
 
 
@@ -17,7 +17,7 @@ class DataflowTest(testing.TestCase):
         gru = L.GRU(2, return_sequences=True)
         y = gru(twice(twice(x)), mask=ops.any(x != 0, axis=-1))
         model = models.Model(x, y[:, -1, :1])
-        root = live_model.from_layer(model)
+        root = architecture.from_layer(model)
         if is_saved:
             root = saved_architecture.from_file(model.to_json())
         graph = dataflow.graph_of(root)

@@ -7,9 +7,9 @@ from keras.src.api_export import keras_export
 from keras.src.backend.common.cudnn import CudnnUnavailableError
 from keras.src.backend.common.recurrent import limits
 from keras.src.layers.layer import Layer
-from keras.src.utils.cudnn_report import live_model
+from keras.src.utils.cudnn_report import architecture
 from keras.src.utils.cudnn_report import machines
-from keras.src.utils.cudnn_report import stand_in
+from keras.src.utils.cudnn_report import saved_architecture
 from keras.src.utils.cudnn_report.report import CudnnReport
 
 keras_export("keras.utils.CudnnUnavailableError")(CudnnUnavailableError)
@@ -71,11 +71,14 @@ def explain_cudnn(
         machines.OtherMachine(backend) if backend else machines.ThisMachine()
     )
     if isinstance(model_or_layer, (str, os.PathLike)):
-        return CudnnReport(stand_in.read(model_or_layer, machine), machine)
+        root = saved_architecture.from_file(model_or_layer)
+        if not machine.is_assumed:
+            machines.add_twins(root)
+        return CudnnReport(root, machine)
     if not isinstance(model_or_layer, Layer):
         raise ValueError(
             "`explain_cudnn` expects a Keras model or layer instance, or a "
             f"path. Received: model_or_layer={model_or_layer!r} (of type "
             f"{type(model_or_layer).__name__})"
         )
-    return CudnnReport(live_model.from_layer(model_or_layer), machine)
+    return CudnnReport(architecture.from_layer(model_or_layer), machine)

@@ -15,7 +15,7 @@ from keras.src.api_export import get_symbol_from_name
 from keras.src.backend.common import get_keras_mask
 from keras.src.backend.common.recurrent import mask_propagation
 from keras.src.utils import rng_utils
-from keras.src.utils.cudnn_report import live_model
+from keras.src.utils.cudnn_report import architecture
 from keras.src.utils.cudnn_report import lost_masks
 from keras.src.utils.cudnn_report.explain import explain_cudnn
 
@@ -269,7 +269,7 @@ class LostMasksTest(testing.TestCase):
         )
         with spy as loop:
             self.assertEqual(reads_padding(model), bool(expected))
-        masked = lost_masks.find(live_model.from_layer(model))[2]
+        masked = lost_masks.find(architecture.from_layer(model))[2]
         self.assertEqual(
             {part.layer for part in masked if part.kind == "GRU"},
             {

@@ -1,8 +1,12 @@
 """Judges a live layer by the decision that a real call of it would get."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 from keras.src import backend
+from keras.src import layers
+from keras.src.api_export import get_symbol_from_name
 from keras.src.backend import config
 from keras.src.backend.common import cudnn
 from keras.src.backend.common.cudnn import Blocker
@@ -12,13 +16,16 @@ from keras.src.backend.common.recurrent import limits
 from keras.src.backend.common.recurrent.adapter import get_table
 from keras.src.backend.common.recurrent.select import Decision
 from keras.src.backend.common.recurrent.select import select
+from keras.src.layers.layer import Layer
 from keras.src.layers.rnn.glue import dispatch
 from keras.src.layers.rnn.glue import plain_cells
 from keras.src.models.model import Model
 from keras.src.trainers.trainer import model_supports_jit
-from keras.src.utils.cudnn_report import compilation
+from keras.src.utils.cudnn_report import nvidia_gpu
+from keras.src.utils.cudnn_report import saved_architecture
 from keras.src.utils.cudnn_report import verdict
 from keras.src.utils.cudnn_report.architecture import Part
+from keras.src.utils.cudnn_report.nvidia_gpu import CELL_TYPES
 from keras.src.utils.cudnn_report.nvidia_gpu import Answer
 from keras.src.utils.cudnn_report.nvidia_gpu import NvidiaGpu
 from keras.src.utils.cudnn_report.nvidia_gpu import Usage
@@ -58,7 +65,9 @@ class ThisMachine(NvidiaGpu):
         return self.kernel.machine_blockers()
 
     def compiles(self, root: Part) -> bool:
-        if self.blockers() or not compilation.is_asked_for(root, self.backend):
+        if self.blockers() or not nvidia_gpu.asks_to_compile(
+            root, self.backend
+        ):
             return super().compiles(root)
         if isinstance(model := root.layer, Model):
             # Reading `jit_compile` would settle it, before all layers exist.
@@ -116,3 +125,55 @@ def _decisions(part: Part, training: bool, needs_table: bool) -> list[Decision]:
     if part.kind in ("LSTM", "GRU"):
         return [dispatch.decide(layer, training=training)]
     return plain_cells.decide(layer, training, needs_table) or []
+
+
+def add_twins(root: Part) -> None:
+    """Gives each saved recurrent layer a live, unbuilt twin to ask about.
+
+    Only a live layer can tell what it would run on with this machine's backend.
+    The twin is made from the few plain arguments that decide that, so nothing
+    that the file names is imported or called.
+    """
+    # Making a layer takes far longer than reading one.
+    make = functools.cache(_built_in)
+    for part in root.walk():
+        if part.kind in ("LSTM", "GRU", "SimpleRNN", "RNN"):
+            part.layer = _twin(part, make)
+
+
+def _twin(part: Part, make: Callable[..., Layer]) -> Layer | None:
+    """Returns `None` for a custom cell, and for a layer that holds one."""
+    kind = str(part.kind)
+    if kind not in (*CELL_TYPES, "RNN", "StackedRNNCells"):
+        return None
+    names = list(saved_architecture.DEFAULTS.get(kind, ()))
+    arguments = {name: part.option(name) for name in names}
+    arguments["dtype"] = part.option("compute_dtype")
+    if not kind.endswith(("Cell", "Cells")):
+        arguments["unroll"] = bool(part.option("unroll"))
+        arguments["stateful"] = bool(part.option("stateful"))
+    if kind in CELL_TYPES:
+        return make(kind, units=part.option("units"), **arguments)
+    cells = [_twin(child, make) for child in part.children]
+    if not cells or None in cells:
+        return None
+    cell = cells[0] if kind == "RNN" else cells
+    return getattr(layers, kind)(cell, name="saved", **arguments)
+
+
+def _built_in(kind: str, **arguments: Any) -> Layer:
+    for name in arguments.keys() & {"activation", "recurrent_activation"}:
+        arguments[name] = _activation(arguments[name])
+    # That layer would refuse to be made, and it runs as "auto" does.
+    if arguments.get("use_cudnn") == "require_compatible":
+        arguments["use_cudnn"] = "auto"
+    return getattr(layers, kind)(seed=0, name="saved", **arguments)
+
+
+def _activation(name: str) -> Callable[..., Any]:
+    def custom(x: Any) -> Any:
+        raise NotImplementedError(f"A saved activation is never run: {name!r}")
+
+    custom.__name__ = name
+    known = get_symbol_from_name(f"keras.activations.{name}")
+    return known or custom

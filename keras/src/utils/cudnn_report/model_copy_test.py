@@ -11,7 +11,7 @@ from keras.src import tree
 from keras.src.backend import config
 from keras.src.dtype_policies import dtype_policy
 from keras.src.saving.object_registration import CustomObjectScope
-from keras.src.utils.cudnn_report import live_model
+from keras.src.utils.cudnn_report import architecture
 from keras.src.utils.cudnn_report import model_copy
 
 X = np.random.default_rng(0).normal(size=(2, 3, 2)).astype("float32")
@@ -62,7 +62,7 @@ class Holder(L.Wrapper):
 
 
 def copier_of(model):
-    return model_copy.ModelCopier(live_model.from_layer(model), {})
+    return model_copy.ModelCopier(architecture.from_layer(model), {})
 
 
 def chain(*layers):

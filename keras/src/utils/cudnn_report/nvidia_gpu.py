@@ -7,7 +7,6 @@ from keras.src.backend.common.cudnn import Blocker
 from keras.src.backend.common.recurrent import limits
 from keras.src.backend.common.recurrent.problem import CellType
 from keras.src.backend.common.recurrent.problem import Spec
-from keras.src.utils.cudnn_report import compilation
 from keras.src.utils.cudnn_report.architecture import Part
 
 CELL_TYPES: dict[str | None, CellType] = {
@@ -27,6 +26,30 @@ _CONDITIONS = {
     ),
     "tensorflow": ("is on the GPU", "is not compiled by XLA"),
     "torch": ("is on the GPU", "is not traced, compiled or transformed"),
+}
+# These set `supports_jit = False`, or hold a layer that does.
+WITHOUT_JIT = frozenset(
+    "AugMix HashedCrossing Hashing IntegerLookup RandAugment RandomCrop "
+    "RandomPerspective RandomRotation RandomShear RandomTranslation RandomZoom "
+    "StringLookup TextVectorization".split()
+)
+_TURN_JIT_OFF = (
+    "Call model.compile(..., jit_compile=False), and time both ways. A .keras "
+    "file keeps that setting, and an .h5 file does not."
+)
+# What a report says in place of a compiled call's blocker, by its code.
+COMPILED_REASONS = {
+    "xla": cudnn.input_blocker(
+        "xla",
+        "With a GPU, Keras compiles this model with XLA, which has no cuDNN "
+        "RNN op.",
+        _TURN_JIT_OFF,
+    ),
+    "tracing": cudnn.input_blocker(
+        "tracing",
+        "The model has jit_compile=True, and torch.compile gets a loop.",
+        _TURN_JIT_OFF,
+    ),
 }
 
 
@@ -72,7 +95,7 @@ class NvidiaGpu:
 
     def compiles(self, root: Part) -> bool:
         """Whether XLA or `torch.compile` takes the model's steps on a GPU."""
-        return compilation.is_asked_for(root, self.backend) and not any(
+        return asks_to_compile(root, self.backend) and not any(
             self._stops_compiling(part)
             for part in root.walk()
             if not part.is_late
@@ -81,7 +104,7 @@ class NvidiaGpu:
     def _stops_compiling(self, part: Part) -> bool:
         if self._has_kernel_in_inference(part):
             return self.backend == "tensorflow"
-        return compilation.is_refused_by(part)
+        return part.kind in WITHOUT_JIT or part.option("supports_jit") is False
 
     def _has_kernel_in_inference(self, part: Part) -> bool:
         """The rule by which an `LSTM` or `GRU` turns TensorFlow's XLA off."""
@@ -183,3 +206,10 @@ def _has_plain_cells(part: Part) -> bool:
         and limits.is_plain_cell(same_dtype, *map(cell.option, rates))
         for cell in cells
     )
+
+
+def asks_to_compile(root: Part, backend: str) -> bool:
+    """JAX is left out, because its compiled steps do run cuDNN."""
+    if root.jit_compile == "auto":
+        return backend == "tensorflow"
+    return bool(root.jit_compile) and backend in ("tensorflow", "torch")

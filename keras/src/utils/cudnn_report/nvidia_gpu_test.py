@@ -1,24 +1,15 @@
-from absl.testing import parameterized
-
 from keras.src import layers as L
 from keras.src import testing
-from keras.src.utils.cudnn_report import live_model
+from keras.src.utils.cudnn_report import architecture
 from keras.src.utils.cudnn_report.nvidia_gpu import NvidiaGpu
 
 
 def codes(layer, backend, training=True):
-    answer = NvidiaGpu(backend).answer(live_model.from_layer(layer), training)
+    answer = NvidiaGpu(backend).answer(architecture.from_layer(layer), training)
     return answer and [blocker.code for blocker in answer.blockers]
 
 
 class NvidiaGpuTest(testing.TestCase):
-    @parameterized.parameters("tensorflow", "torch")
-    def test_only_jax_lacks_gru_and_half_precision(self, other):
-        gru, half = L.GRU(2), L.LSTM(2, dtype="mixed_float16")
-        self.assertEqual(codes(gru, "jax"), ["no_kernel"])
-        self.assertEqual(codes(half, "jax"), ["dtype"])
-        self.assertEqual((codes(gru, other), codes(half, other)), ([], []))
-
     def test_every_cell_of_a_stack_is_judged(self):
         cells = [L.LSTMCell(2, recurrent_dropout=0.1), L.GRUCell(2, "relu")]
         layer = L.RNN(cells)

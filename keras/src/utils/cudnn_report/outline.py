@@ -1,16 +1,16 @@
 """Decides what a report says. The views decide how that looks."""
 
 import dataclasses
+from collections.abc import Iterable
 from typing import Any
 from typing import NamedTuple
 
 from keras.src.backend.common import cudnn
 from keras.src.backend.common import fix_costs
 from keras.src.utils.cudnn_report import conversion_advice
-from keras.src.utils.cudnn_report import lost_masks_text
 from keras.src.utils.cudnn_report import verdict
-from keras.src.utils.cudnn_report.findings import Findings
-from keras.src.utils.cudnn_report.phrases import join
+from keras.src.utils.cudnn_report.lost_masks import LostMask
+from keras.src.utils.cudnn_report.verdict import Findings
 from keras.src.utils.cudnn_report.verdict import LayerReport
 
 MACHINE = "This machine"
@@ -97,7 +97,7 @@ def _sections(
         f"{part.reason.message} {part.reason.fix}"
         for part in report.not_examined
     )
-    sections.setdefault("Padding", []).extend(lost_masks_text.lines(report))
+    sections.setdefault("Padding", []).extend(padding_lines(report))
     return {heading: lines for heading, lines in sections.items() if lines}
 
 
@@ -144,7 +144,7 @@ def _next_step(report: Findings) -> str:
         conversion_advice.next_step(report, blocked),
         blocked and "make the changes above, where they are worth their cost.",
         report.not_examined and _lower(report.not_examined[0].reason.fix),
-        lost_masks_text.next_step(report),
+        _padding_step(report),
         slow and report.machine_blockers and _on_another_machine(report),
         slow and "run the model on the GPU. It needs no change.",
         report.recurrent_layers and "nothing to do.",
@@ -160,3 +160,42 @@ def _on_another_machine(report: Findings) -> str:
 
 def _lower(sentence: str) -> str:
     return sentence[0].lower() + sentence[1:]
+
+
+def padding_lines(report: Findings) -> list[str]:
+    """Returns what a report says about padding that is read as data."""
+    by_fix: dict[str, list[LostMask]] = {}
+    for lost in report.lost_masks:
+        by_fix.setdefault(lost.fix, []).append(lost)
+    found = []
+    for fix, group in by_fix.items():
+        ends = join(report.short_name(lost.ends_at) for lost in group)
+        readers = join(
+            report.short_name(lost.read_by or "the loss and metrics")
+            for lost in group
+        )
+        found.append(
+            f"The mask ends at {ends}, so padding is read as data by "
+            f"{readers}. {fix} Cost: padded rows give other results."
+        )
+    if report.masks_not_followed:
+        names = join(map(report.short_name, report.masks_not_followed))
+        found.append(
+            f"Not examined: a mask cannot be followed through {names}. Check "
+            "that a row gives the same result with and without padding."
+        )
+    return found
+
+
+def _padding_step(report: Findings) -> str | None:
+    if report.lost_masks:
+        return "keep the padding out of the results, as said under Padding."
+    if report.masks_not_followed:
+        return "check what was not examined, as said under Padding."
+    return None
+
+
+def join(phrases: Iterable[str]) -> str:
+    """Returns "a, b and c", with each phrase once."""
+    *others, last = dict.fromkeys(phrases)
+    return f"{', '.join(others)} and {last}" if others else last

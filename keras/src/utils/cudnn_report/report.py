@@ -6,14 +6,13 @@ from typing import Any
 
 from keras.src.backend.common import cudnn
 from keras.src.backend.common.cudnn import Blocker
-from keras.src.utils.cudnn_report import html_view
 from keras.src.utils.cudnn_report import outline
-from keras.src.utils.cudnn_report import text_view
 from keras.src.utils.cudnn_report import verdict
-from keras.src.utils.cudnn_report.findings import Findings
-from keras.src.utils.cudnn_report.phrases import join
-from keras.src.utils.cudnn_report.phrases import printable
+from keras.src.utils.cudnn_report import views
+from keras.src.utils.cudnn_report.outline import join
+from keras.src.utils.cudnn_report.verdict import Findings
 from keras.src.utils.cudnn_report.verdict import LayerReport
+from keras.src.utils.cudnn_report.views import printable
 
 
 class CudnnReport(Findings):
@@ -78,19 +77,19 @@ class CudnnReport(Findings):
         from keras.src.utils import io_utils
 
         if print_fn or not io_utils.is_interactive_logging_enabled():
-            text = text_view.to_text(outline.of(self), line_length)
+            text = views.to_text(outline.of(self), line_length)
             (print_fn or io_utils.print_msg)(text)
         else:
-            text_view.show(outline.of(self), line_length)
+            views.show(outline.of(self), line_length)
 
     def __rich__(self) -> Any:
-        return text_view.render(outline.of(self))
+        return views.render(outline.of(self))
 
     def __repr__(self) -> str:
-        return text_view.to_text(outline.of(self))
+        return views.to_text(outline.of(self))
 
     def _repr_html_(self) -> str:
-        return html_view.to_html(outline.of(self))
+        return views.to_html(outline.of(self))
 
 
 def _argument_blockers(entry: LayerReport) -> list[Blocker]:

@@ -9,7 +9,7 @@ from keras.src import layers as L
 from keras.src import models
 from keras.src import testing
 from keras.src import tree
-from keras.src.utils.cudnn_report import live_model
+from keras.src.utils.cudnn_report import architecture
 from keras.src.utils.cudnn_report.explain import explain_cudnn
 from keras.src.utils.cudnn_report.rewriter import Rewriter
 
@@ -25,7 +25,7 @@ def randomize(model):
 
 
 def rewrite(model, retrain=False):
-    rewriter = Rewriter(live_model.from_layer(model), {}, retrain)
+    rewriter = Rewriter(architecture.from_layer(model), {}, retrain)
     return rewriter.run(), rewriter.changes
 
 

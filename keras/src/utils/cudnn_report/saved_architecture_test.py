@@ -16,7 +16,6 @@ from keras.src import testing
 from keras.src.api_export import REGISTERED_OBJS_TO_NAMES
 from keras.src.ops.operation import Operation
 from keras.src.saving import serialization_lib
-from keras.src.utils.cudnn_report import layer_names
 from keras.src.utils.cudnn_report import saved_architecture
 from keras.src.utils.cudnn_report.explain import explain_cudnn
 
@@ -133,7 +132,7 @@ class SavedArchitectureTest(FileTestCase):
         classes = [c for c in REGISTERED_OBJS_TO_NAMES if isinstance(c, type)]
         names = {c.__name__ for c in classes if issubclass(c, L.Layer)}
         bases = {"Layer", "Wrapper", "Model", "Functional"}
-        self.assertEqual(names - bases, set(layer_names.CURRENT))
+        self.assertEqual(names - bases, set(saved_architecture.CURRENT))
 
     def test_the_list_of_ops_is_complete(self):
         classes = [Operation]
@@ -147,7 +146,9 @@ class SavedArchitectureTest(FileTestCase):
                 cls.__module__.endswith("_test") or issubclass(cls, L.Layer)
             )
         }
-        self.assertEqual(names - layer_names.OPS, {"Operation", "Function"})
+        self.assertEqual(
+            names - saved_architecture.OPS, {"Operation", "Function"}
+        )
 
     def test_ops_are_examined_in_every_format(self):
         ids = L.Input((3,), dtype="int32")

@@ -9,7 +9,7 @@ from keras.src import ops
 from keras.src import testing
 from keras.src.backend import config
 from keras.src.testing.gpu_test_case import GPUTestCase
-from keras.src.utils.cudnn_report import live_model
+from keras.src.utils.cudnn_report import architecture
 from keras.src.utils.cudnn_report import machines
 from keras.src.utils.cudnn_report import verdict
 
@@ -25,7 +25,7 @@ def explain(layer, target=None):
     machine = (
         machines.OtherMachine(target) if target else machines.ThisMachine()
     )
-    return verdict.explain_layer(live_model.from_layer(layer), machine)
+    return verdict.explain_layer(architecture.from_layer(layer), machine)
 
 
 def codes(result):

@@ -18,7 +18,7 @@ from keras.src.api_export import REGISTERED_OBJS_TO_NAMES
 from keras.src.backend import config
 from keras.src.saving import saving_api
 from keras.src.testing.gpu_test_case import GPUTestCase
-from keras.src.utils.cudnn_report import compilation
+from keras.src.utils.cudnn_report import nvidia_gpu
 from keras.src.utils.cudnn_report.explain import explain_cudnn
 
 X, Y = np.ones((1, 2, 2), "float32"), np.ones((1, 1), "float32")
@@ -230,5 +230,5 @@ class OtherMachineTest(testing.TestCase):
         classes = [c for c in REGISTERED_OBJS_TO_NAMES if isinstance(c, type)]
         found = {cls.__name__ for cls in classes if refuses(cls)}
         self.assertEqual(
-            found | {"AugMix", "RandAugment"}, compilation.WITHOUT_JIT
+            found | {"AugMix", "RandAugment"}, nvidia_gpu.WITHOUT_JIT
         )

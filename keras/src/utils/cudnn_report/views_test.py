@@ -1,3 +1,5 @@
+from xml.etree import ElementTree
+
 from absl.testing import parameterized
 
 from keras.src import layers as L
@@ -18,7 +20,7 @@ def rows_of(*layers):
     return [[cell.strip() for cell in row[1:-1]] for row in rows if row[1:]]
 
 
-class TextViewTest(testing.TestCase):
+class ViewsTest(testing.TestCase):
     def test_halves_that_agree_share_a_row(self):
         both = L.Bidirectional(L.LSTM(2, "relu", name="a"), name="both")
         self.assertEqual(rows_of(both), [["both (Bidirectional LSTM)", "no"]])
@@ -64,3 +66,15 @@ class TextViewTest(testing.TestCase):
         self.assertNotIn("numerics", text)
         text = " ".join(lines_of(L.GRU(2), backend="jax"))
         self.assertNotIn("Cost: nothing", text)
+
+    def test_html_says_what_the_text_says_and_names_stay_text(self):
+        name = "<img src=x>&amp;"
+        report = explain_cudnn(L.LSTM(2, "relu", name=name), "torch")
+        page = ElementTree.fromstring(report._repr_html_())
+        self.assertEqual(
+            ["".join(cell.itertext()) for cell in page.iter("td")],
+            [f"{name} (LSTM)", "no"],
+        )
+        self.assertIn("Use activation='tanh'.", page.find("ul/li").text)
+        self.assertEqual(page[-1][0].text, str(report).splitlines()[-1])
+        self.assertEqual(list(page.iter("img")), [])

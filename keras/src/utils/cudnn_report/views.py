@@ -1,5 +1,6 @@
-"""Lays out a report for a terminal or a log."""
+"""Lays out an outline: as text for a terminal or a log, or as HTML."""
 
+import html
 import io
 import textwrap
 
@@ -11,9 +12,17 @@ from rich.table import Table
 from rich.text import Text
 
 from keras.src.utils.cudnn_report.outline import Outline
-from keras.src.utils.cudnn_report.phrases import printable
 
 _COLORS = {"yes*": "green", "no": "red"}
+# Both are legible on a light and on a dark theme.
+_HTML_COLORS = {"yes*": "#1a8f3c", "no": "#d9363e"}
+
+
+def printable(text: str) -> str:
+    """Spells out control characters, which a terminal would obey."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def render(outline: Outline, width: int = 80) -> Group:
@@ -92,3 +101,38 @@ def _column_widths(columns: list[list[str]], room: int) -> list[int]:
 
 def _colored(line: str) -> Text:
     return Text(printable(line), _COLORS.get(line.split(": ")[-1], ""))
+
+
+def to_html(outline: Outline) -> str:
+    parts = [f"<p><b>{_escape(outline.title)}</b></p>"]
+    if outline.rows:
+        head = _html_row("th", [[header] for header in outline.headers])
+        body = "".join(_html_row("td", row) for row in outline.rows)
+        parts.append(
+            f"<table><thead>{head}</thead><tbody>{body}</tbody></table>"
+        )
+    if outline.footnote:
+        parts.append(f"<p><small>{_escape(outline.footnote)}</small></p>")
+    for heading, lines in outline.sections.items():
+        items = "".join(f"<li>{_escape(line)}</li>" for line in lines)
+        parts.append(f"<p><b>{_escape(heading)}:</b></p><ul>{items}</ul>")
+    if outline.next_step:
+        parts.append(f"<p><b>{_escape(outline.next_step)}</b></p>")
+    # These classes keep MathJax from reading a "$" in a name as a formula.
+    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+
+
+def _html_row(tag: str, cells: list[list[str]]) -> str:
+    texts = ("<br>".join(map(_html_line, lines)) for lines in cells)
+    row = "".join(f'<{tag} style="text-align:left">{t}</{tag}>' for t in texts)
+    return f"<tr>{row}</tr>"
+
+
+def _html_line(line: str) -> str:
+    if color := _HTML_COLORS.get(line.split(": ")[-1]):
+        return f'<span style="color:{color}">{_escape(line)}</span>'
+    return _escape(line)
+
+
+def _escape(text: str) -> str:
+    return html.escape(printable(text))
