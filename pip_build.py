@@ -19,7 +19,7 @@ def parse_arguments() -> argparse.Namespace:
     for flag, help_text in {
         "--install": "also install the wheel into this interpreter",
         "--edit": "assemble build/tree, with one git commit per patch",
-        "--save": "write build/tree back to patches/ and its mirror keras/",
+        "--save": "write build/tree back to patches/, keras/ and keras.diff",
         "--rebase": "move build/tree onto the release in pyproject.toml",
     }.items():
         action.add_argument(flag, action="store_true", help=help_text)

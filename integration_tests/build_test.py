@@ -188,6 +188,16 @@ class TestEditing:
             "open.py",
         ]
 
+    def test_one_diff_has_the_edits_to_the_releases_own_files(self, checkout):
+        edited = LINES.replace("= 25\n", "= 'naïve'\n")
+        checkout.commit("Third", {LAYER: edited, "keras/src/__init__.py": None})
+        assert "wrote keras.diff" in checkout.run("--save")
+        git(checkout.tree, "reset", "--hard", "release")
+        git(checkout.tree, "apply", "--index", checkout.root / "keras.diff")
+        changes = git(checkout.tree, "status", "--short").splitlines()
+        assert changes == ["D  keras/src/__init__.py", f"M  {LAYER}"]
+        assert (checkout.tree / LAYER).read_bytes() == edited.encode()
+
     def test_round_trip_changes_nothing(self, checkout):
         shutil.rmtree(checkout.tree)
         checkout.run("--edit")
@@ -312,7 +322,7 @@ class TestEditing:
         (checkout.tree / LAYER).write_text("resolved = True\n")
         git(checkout.tree, "add", LAYER)
         git(checkout.tree, "rebase", "--continue")
-        assert checkout.run("--save") == f"wrote {FIRST}\n"
+        assert checkout.run("--save") == f"wrote keras.diff\nwrote {FIRST}\n"
         assert b"\n# Why" in checkout.stored()[FIRST]
         wheel = checkout.build()
         assert wheel[LAYER] == b"resolved = True\n"

@@ -115,6 +115,11 @@ def test_keras_directory_mirrors_what_the_series_adds(tree):
     assert series.differences(mirror, expected) == []
 
 
+def test_keras_diff_holds_the_edits_of_the_series(tree):
+    git(tree, "checkout", NAMES[-1])
+    assert (ROOT / series.EDITS).read_bytes() == series.edits(tree)
+
+
 def test_each_patch_is_small(tree):
     sizes = {
         n: sum(added_lines(tree, n, WITHOUT_TESTS).values()) for n in NAMES

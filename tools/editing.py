@@ -56,9 +56,11 @@ def save(project: Project) -> list[str]:
                 f"{project.version}. After pinning a new release, run --rebase."
             )
         new = series.format_patches(scratch, tip) | series.added_files(scratch)
+        new[series.EDITS] = series.edits(scratch)
     mirror = series.read_files(project.root, "keras")
+    stored = [*project.patches, *project.root.glob(series.EDITS)]
     old = mirror | {
-        f"patches/{p.name}": p.read_bytes() for p in project.patches
+        p.relative_to(project.root).as_posix(): p.read_bytes() for p in stored
     }
     changed = series.differences(old, new)
     at_risk = [name for name in changed if name in mirror]

@@ -2,6 +2,7 @@
 
 import codecs
 import contextlib
+import os
 import re
 import tempfile
 from collections.abc import Iterator
@@ -16,6 +17,12 @@ from tools.project import unpack
 # Files that tools and editors leave behind, and that no patch should include.
 LITTER = ["__pycache__", "*.pyc", ".*_cache", ".hypothesis", ".coverage"]
 LITTER += [".idea", ".vscode", ".DS_Store", ".*.sw?", ".#*", "*~"]
+EDITS = "keras.diff"
+_EDITS_HEADER = """\
+All that the series changes in Keras's own files. The files that it adds are in
+keras/. `python pip_build.py --save` overwrites this file, so do not edit it.
+
+"""
 _DATE_HEADER = f"\nDate: {DATE}\n".encode()
 
 
@@ -82,6 +89,13 @@ def added_files(tree: Path) -> dict[str, bytes]:
     stock = git(tree, "ls-tree", "-rz", "--name-only", "release").split("\0")
     files = read_files(tree, "keras")
     return {name: files[name] for name in sorted(files.keys() - set(stock))}
+
+
+def edits(tree: Path) -> bytes:
+    """Returns the series' edits to the release's files, as one diff."""
+    options = ("--no-renames", "--diff-filter=a", "--stat=100", "--patch")
+    diff = git(tree, "diff", *options, "release", "HEAD")
+    return os.fsencode(f"{_EDITS_HEADER}{diff}\n")
 
 
 def read_files(root: Path, directory: str) -> dict[str, bytes]:
