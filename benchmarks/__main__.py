@@ -1,7 +1,7 @@
 """Times this build against stock Keras and torch.nn, on a GPU if any.
 
-The exit status is 1 if this build fails or differs from stock Keras. A missed
-target is only reported.
+The exit status is 1 if this build fails or differs from stock Keras.
+A slow result is only reported.
 """
 
 import argparse
@@ -51,7 +51,7 @@ def parse_arguments() -> argparse.Namespace:
         metavar="N",
         help="how often each contender is timed, in every section but fit "
         f"(default: {DEFAULT.job_rounds} for whole jobs, else "
-        f"{DEFAULT.first_rounds} to {DEFAULT.rounds})",
+        f"{DEFAULT.rounds})",
     )
     parser.add_argument(
         "--quick", action="store_true", help="smoke-test on one tiny shape"
@@ -83,7 +83,6 @@ def main() -> int:
         full=arguments.full,
         only=tuple(arguments.only),
         rounds=arguments.rounds or settings.rounds,
-        first_rounds=arguments.rounds or settings.first_rounds,
         job_rounds=arguments.rounds or settings.job_rounds,
     )
     run = Run(settings, arguments.output, arguments.tree)

@@ -61,10 +61,6 @@ class Case(NamedTuple):
             if name == "mask" or value != self._field_defaults.get(name)
         }
 
-    def ten_times_longer(self) -> "Case":
-        name, steps = f"{self.shape.name}-x10", 10 * self.shape.steps
-        return self._replace(shape=self.shape._replace(name=name, steps=steps))
-
 
 class Data(NamedTuple):
     inputs: np.ndarray

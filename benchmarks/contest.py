@@ -13,17 +13,13 @@ import numpy as np
 from benchmarks.cases import Case
 from benchmarks.results import Row
 from benchmarks.settings import Settings
-from benchmarks.targets import TARGETS
 from benchmarks.worker.failures import CallFailed
-from benchmarks.worker.memory import HAS_RESIDENT_PEAK
 from benchmarks.workers import Worker
 
 # Relative to an array's largest value.
 _TOLERANCES = {"float32": 1e-4, "mixed_float16": 3e-2, "mixed_bfloat16": 0.2}
 # A GPU may multiply in TensorFloat-32, which keeps about three digits.
 _GPU_TOLERANCE = 1e-2
-# How often a case that misses its target gets more rounds.
-_RETRIES = 4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -126,62 +122,17 @@ class Contest:
                 time.sleep(self._bench.settings.pause_seconds)
                 yield name
 
-    def measure_time(self, rounds: int = 0, turn_seconds: float = 0) -> None:
+    def measure_time(self, turn_seconds: float = 0) -> None:
         settings = self._bench.settings
         budget = turn_seconds or settings.turn_seconds
-        for name in self.turns(rounds or settings.rounds):
+        for name in self.turns(settings.rounds):
             if seconds := self.ask(name, "time", budget):
                 self.row.record(name, seconds * 1e3)
 
-    def settle(self, section: str, turn_seconds: float) -> None:
-        """Times a few rounds, and more while noise may explain a miss."""
-        row, settings = self.row, self._bench.settings
-        targets = [t for t in TARGETS if t.section == section and t.covers(row)]
-        for retry in range(1 if settings.quick else 1 + _RETRIES):
-            self.measure_time(settings.first_rounds, turn_seconds)
-            for other in ("stock", "dense", "products"):
-                row.compare("build", other)
-            if row.samples.keys() >= {"dense", "packed"}:
-                faster = min("dense", "packed", key=row.medians.__getitem__)
-                row.compare("build", faster, "build/faster")
-            # Every miss is timed again once. After that, a miss is timed again
-            # only if some round met the target.
-            if not any(
-                row.ratios.get(t.ratio, 0) > t.limit
-                and (retry == 0 or min(row.paired[t.ratio]) <= t.limit)
-                for t in targets
-            ):
-                return
 
-    def measure_memory(self, request: str = "peak_memory") -> None:
-        for name in self.contenders:
-            if (size := self.ask(name, request)) is not None:
-                self.row.record(name, size / 2**20)
-
-
-def against_stock(bench: Bench, case: Case, unit: str = "ms") -> Contest:
-    contest = Contest(bench, case.labels, unit)
+def against_stock(bench: Bench, case: Case) -> Contest:
+    contest = Contest(bench, case.labels)
     contest.enter("build", "layer", case)
     contest.enter("stock", "layer", case)
     contest.check_against("stock", "build")
     return contest
-
-
-def at_ten_times(bench: Bench, case: Case, rounds: int) -> Iterator[Row]:
-    """Yields how the time and the memory grow with the length."""
-    on_torch = bench.backend == "torch"
-    rival, kind = ("dense", "dense") if on_torch else ("stock", "layer")
-    for measure, unit in [("time", "ms"), ("memory", "MiB")]:
-        contest = Contest(bench, case.labels | {"measure": measure}, unit)
-        for suffix, sized in [("", case), (" x10", case.ten_times_longer())]:
-            contest.enter(f"build{suffix}", "layer", sized)
-            contest.enter(f"{rival}{suffix}", kind, sized)
-        if measure == "time":
-            contest.measure_time(rounds)
-        elif on_torch:
-            contest.measure_memory()
-        elif HAS_RESIDENT_PEAK:
-            contest.measure_memory("resident_peak")
-        contest.row.compare("build x10", "build")
-        contest.row.compare(f"{rival} x10", rival)
-        yield contest.row

@@ -13,7 +13,6 @@ from benchmarks.contest import Bench
 from benchmarks.contest import Contest
 from benchmarks.contest import largest_error
 from benchmarks.contest import rotated
-from benchmarks.promises import compare_with_allowance
 from benchmarks.results import Row
 from benchmarks.worker.failures import CallFailed
 
@@ -70,11 +69,9 @@ def _job_rows(
                     row.record(name, value)
         for name, reason in failures.items():
             row.fail(name, reason)
+        row.compare("build", "stock")
         if measure == "time":
-            row.compare("build", "stock")
             row.details["error"] = {"build": max(errors)} if errors else {}
-        else:
-            compare_with_allowance(row)
         if row.samples or measure == "time":
             yield row
 
@@ -118,7 +115,7 @@ def payoff(bench: Bench) -> Iterator[Row]:
         contest.enter("tuned", "tuned_model", case, batches)
         contest.enter("default", "model", case, batches)
         contest.check_against("default", "tuned")
-        contest.measure_time(bench.settings.first_rounds)
+        contest.measure_time()
         row = contest.row
         row.compare("tuned", "default")
         if not row.is_broken:

@@ -18,8 +18,6 @@ class Row:
     unit: str = "ms"
     samples: dict[str, list[float]] = dataclasses.field(default_factory=dict)
     ratios: dict[str, float] = dataclasses.field(default_factory=dict)
-    # Each ratio, round by round.
-    paired: dict[str, list[float]] = dataclasses.field(default_factory=dict)
     failures: dict[str, str] = dataclasses.field(default_factory=dict)
     details: dict[str, Any] = dataclasses.field(default_factory=dict)
 
@@ -34,7 +32,7 @@ class Row:
     @property
     def is_broken(self) -> bool:
         """Stock Keras is known to fail on some inputs. Nothing else may."""
-        return bool(self.failures.keys() - {"stock", "stock x10"})
+        return bool(self.failures.keys() - {"stock"})
 
     def record(self, name: str, sample: float) -> None:
         self.samples.setdefault(name, []).append(sample)
@@ -43,14 +41,12 @@ class Row:
         self.failures[name] = reason
         self.samples.pop(name, None)
 
-    def compare(self, top: str, bottom: str, name: str = "") -> None:
+    def compare(self, top: str, bottom: str) -> None:
         """Pairs the samples by round, which cancels a drift in speed."""
         if top in self.samples and bottom in self.samples:
             pairs = zip(self.samples[top], self.samples[bottom], strict=True)
-            name = name or f"{top}/{bottom}"
             if ratios := [a / b for a, b in pairs if b]:
-                self.paired[name] = ratios
-                self.ratios[name] = statistics.median(ratios)
+                self.ratios[f"{top}/{bottom}"] = statistics.median(ratios)
 
 
 Sections = dict[str, list[Row]]

@@ -20,10 +20,6 @@ from benchmarks.results import STATISTIC
 from benchmarks.results import Sections
 from benchmarks.sections import SECTIONS
 from benchmarks.settings import Settings
-from benchmarks.targets import TARGETS
-from benchmarks.targets import Verdict
-from benchmarks.targets import judge
-from benchmarks.worker.memory import HAS_RESIDENT_PEAK
 from benchmarks.workers import Worker
 from benchmarks.workers import as_fresh_service
 from benchmarks.workers import as_service
@@ -54,10 +50,6 @@ class Run:
     def seconds(self) -> int:
         return round(time.monotonic() - self._start)
 
-    @property
-    def verdicts(self) -> list[Verdict]:
-        return [judge(target, self.sections) for target in TARGETS]
-
     def device_name(self, backend: str) -> str:
         cpu = "{cpu}, {vector_width}, {cores} cores".format(**self.machine)
         return self.backends[backend]["gpu"] or cpu
@@ -73,13 +65,11 @@ class Run:
                 # Compiling a module that a job imports would count as its time.
                 compileall.compile_dir(scratch, quiet=2, workers=0)
             for backend in backends:
-                wanted = [s for s in sections if self._is_due(s, backend)]
-                # Keras's NumPy backend needs JAX.
-                package = "jax" if backend == "numpy" else backend
-                if wanted and not importlib.util.find_spec(package):
-                    self._note(
-                        f"Skipped {backend}: {package} is not installed."
-                    )
+                wanted = [
+                    s for s in sections if backend in SECTIONS[s].backends
+                ]
+                if wanted and not importlib.util.find_spec(backend):
+                    self._note(f"Skipped {backend}: it is not installed.")
                 elif wanted:
                     self._measure_backend(backend, wanted, scratch)
         if not self.sections:
@@ -87,11 +77,6 @@ class Run:
                 "These backends, sections and --only words leave no case."
             )
         self._save()
-
-    def _is_due(self, name: str, backend: str) -> bool:
-        section = SECTIONS[name]
-        is_done = section.once and name in self.sections
-        return backend in section.backends and not is_done
 
     def _measure_backend(
         self, backend: str, sections: Sequence[str], scratch: Path
@@ -116,15 +101,8 @@ class Run:
                     "The Keras to be measured lacks this project's patches. "
                     "shell/benchmark.sh installs them; leave out --tree."
                 )
-            can_tune = about.pop("can_tune")
             self.backends[backend] = about | {"stock": about_stock["keras"]}
             for name in sections:
-                if name in ("autotune", "payoff") and not can_tune:
-                    self._note(f"Skipped {name}: this Keras cannot autotune.")
-                    continue
-                if name == "footprint" and not HAS_RESIDENT_PEAK:
-                    self._note("Skipped footprint: it needs Linux and glibc.")
-                    continue
                 # A quick run rehearses this section on any device.
                 if name == "gpu" and not (about["gpu"] or self.settings.quick):
                     self._note(f"Skipped gpu: {backend} finds no GPU.")
@@ -148,7 +126,6 @@ class Run:
             "statistic": STATISTIC,
             "seconds": self.seconds,
             "notes": self.notes,
-            "targets": [verdict._asdict() for verdict in self.verdicts],
             "sections": {
                 name: [vars(row) | {"medians": row.medians} for row in rows]
                 for name, rows in self.sections.items()

@@ -34,34 +34,20 @@ class Settings:
     quick: bool = False
     full: bool = False
     only: tuple[str, ...] = ()
-    small: Shape = Shape("small", 1, 200, 32, 64)
     medium: Shape = Shape("medium", 32, 100, 64, 128)
-    large: Shape = Shape("large", 64, 50, 256, 512)
     wide: Shape = Shape("wide", 64, 100, 128, 256)
-    long: Shape = Shape("long", 128, 400, 16, 64)
     sweep: tuple[Shape, ...] = tuple(_named(*sizes) for sizes in _SWEEP)
     gpu: tuple[Shape, ...] = tuple(_named(*sizes) for sizes in _GPU)
     rounds: int = 5
-    # The sweep and the padding section start with this many rounds, and add
-    # more for a case that is close to its target.
-    first_rounds: int = 3
     # An even number, so that each build runs first equally often.
     job_rounds: int = 2
     turn_seconds: float = 0.08
     sweep_turn_seconds: float = 0.015
     # A pause before each turn lets the other worker's threads go idle.
     pause_seconds: float = 0.02
-    changing_calls: int = 2000
     fit_rounds: int = 2
     fit_epochs: int = 2
     fit_sentences: int = 2000
-    report_layers: int = 100
-
-    @property
-    def shapes(self) -> list[Shape]:
-        if self.quick:
-            return [self.medium]
-        return [self.small, self.medium, self.large]
 
 
 DEFAULT = Settings()
@@ -69,18 +55,14 @@ QUICK = Settings(
     quick=True,
     medium=Shape("medium", 3, 6, 4, 5),
     wide=Shape("wide", 4, 6, 4, 6),
-    long=Shape("long", 2, 8, 2, 3),
     sweep=(_named(2, 3, 4, 5),),
     gpu=(_named(3, 6, 4, 5),),
     rounds=2,
-    first_rounds=1,
     job_rounds=1,
     turn_seconds=0.0,
     sweep_turn_seconds=0.0,
     pause_seconds=0.0,
-    changing_calls=3,
     fit_rounds=1,
     fit_epochs=1,
     fit_sentences=40,
-    report_layers=2,
 )

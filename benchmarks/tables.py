@@ -5,29 +5,18 @@ from collections.abc import Sequence
 from rich import box
 from rich.console import Console
 from rich.table import Table
-from rich.text import Text
 
 from benchmarks.results import STATISTIC
 from benchmarks.results import Row
 from benchmarks.run import Run
 from benchmarks.sections import SECTIONS
-from benchmarks.targets import TARGETS
 
-_STYLES = {"met": "green", "missed": "bold red", "failed": "bold red"}
-# These tables would be too wide. The JSON has every contender's times.
-_FEWER_VALUES = {
-    "speed": ("build", "stock"),
-    "padding": ("build", "stock"),
-    "autotune": ("tuned", "stock"),
-}
 _WORST_CELLS = 12
 _LEGEND = (
-    "build: this Keras. allowed: 1.25 times stock's memory, plus 16 MiB. peak: "
-    "the highest rise in memory. growth: the memory that repetition adds. "
-    "tuned and default: this Keras with autotuning on and off. dense: torch.nn "
-    "without a mask. packed: torch.nn on packed, right-padded rows of the same "
-    "lengths. faster: the better of those two. products: one matrix product "
-    "that does the arithmetic of all the valid steps."
+    "build: this Keras. peak: the highest rise in memory. growth: the memory "
+    "that repetition adds. tuned and default: this Keras with autotuning on "
+    "and off. dense: torch.nn without a mask. packed: torch.nn on packed, "
+    "right-padded rows of the same lengths."
 )
 
 
@@ -45,7 +34,6 @@ def print_run(run: Run) -> None:
         for row in rows:
             for contender, reason in row.failures.items():
                 console.print(f"{row.place}: {contender} failed: {reason}")
-    console.print(_target_table(run))
     for note in run.notes:
         console.print(note)
 
@@ -68,8 +56,6 @@ def _section_table(name: str, rows: Sequence[Row]) -> Table:
 def _cells(section: str, row: Row) -> dict[str, str]:
     values = {k: f"{_number(v)} {row.unit}" for k, v in row.medians.items()}
     values |= dict.fromkeys(row.failures, "failed")
-    if section in _FEWER_VALUES:
-        values = {k: values.get(k, "") for k in _FEWER_VALUES[section]}
     cells = {"case": row.place} | values
     cells |= {name: _number(ratio) for name, ratio in row.ratios.items()}
     if runtime := row.details.get("runtime", {}).get("build"):
@@ -85,37 +71,13 @@ def _cells(section: str, row: Row) -> dict[str, str]:
         break_even = "never" if steps is None else str(steps)
         cells["batches to break even"] = break_even
         cells["tuning chose"] = ", ".join(chosen)
-    if tuning := row.details.get("tuning"):
-        cells["winner"] = tuning["winner"]
-        cells["best fixed"] = row.details.get("best", "")
-        cells["cost of tuning"] = f"{tuning['seconds']:.2f} s"
-    elif section == "autotune":
-        cells["winner"] = "not tuned"
     return cells
-
-
-def _target_table(run: Run) -> Table:
-    columns = ["target", "goal", "worst", "where", "cases", "result"]
-    table = _table("Targets", columns)
-    for target, verdict in zip(TARGETS, run.verdicts):
-        if target.section not in run.sections:
-            continue
-        table.add_row(
-            verdict.title,
-            verdict.goal,
-            "" if verdict.worst is None else f"{verdict.worst:.3f}",
-            verdict.where,
-            str(verdict.cases),
-            Text(verdict.status, _STYLES.get(verdict.status, "dim")),
-        )
-    return table
 
 
 def _table(title: str, columns: Sequence[str]) -> Table:
     table = Table(title=title, title_justify="left", box=box.SIMPLE_HEAD)
     for column in columns:
-        is_prose = column in ("case", "target", "where")
-        justify = "left" if is_prose else "right"
+        justify = "left" if column == "case" else "right"
         table.add_column(column, justify=justify, overflow="fold")
     return table
 

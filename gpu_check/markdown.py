@@ -5,12 +5,11 @@ from collections.abc import Iterable
 from collections.abc import Iterator
 from typing import Any
 
-from benchmarks.targets import BLOCKED_CELLS
-from benchmarks.targets import BLOCKED_OVER_CUDNN
-from benchmarks.targets import GPU_OVER_STOCK
-from benchmarks.targets import GPU_OVER_TORCH
+from benchmarks.sections import BLOCKED_CELLS
 
 STAGES = ("profiler", "tests", "benchmark")
+# The targets: the most time that this build may take, as a share of a rival's.
+GPU_OVER_STOCK, GPU_OVER_TORCH, BLOCKED_OVER_CUDNN = 1.1, 1.15, 1.5
 _SIMULATED = (
     "**SIMULATED GPU.** This rehearsal ran on a CPU, with a stand-in for cuDNN "
     "and tiny shapes. It proves nothing about cuDNN or its speed."

@@ -1,7 +1,6 @@
 """The benchmark's arithmetic, and one tiny run. Nothing here judges speed."""
 
 import dataclasses
-import itertools
 import json
 import os
 import socket
@@ -15,32 +14,16 @@ from benchmarks.contest import Contest
 from benchmarks.jobs import JOBS
 from benchmarks.jobs import price_of_tuning
 from benchmarks.jobs import whole_jobs
-from benchmarks.promises import sweep_cases
 from benchmarks.results import Row
 from benchmarks.settings import DEFAULT
 from benchmarks.settings import QUICK
-from benchmarks.targets import TARGETS
-from benchmarks.targets import judge
+from benchmarks.sweep import sweep_cases
 from benchmarks.worker.failures import CallFailed
 from benchmarks.worker.failures import summarize
 from benchmarks.worker.memory import HAS_RESIDENT_PEAK
 from benchmarks.worker.memory import resident_peak
 from integration_tests.checkouts import ROOT
 from integration_tests.checkouts import python
-
-
-def speed_row(shape="medium", device="cpu", **times):
-    labels = {"backend": "torch", "cell": "LSTM", "shape": shape}
-    row = Row(labels | {"mode": "training", "mask": "masked"}, device)
-    row.samples = {name: [time] for name, time in times.items()}
-    row.compare("build", "dense")
-    row.compare("packed", "build")
-    return row
-
-
-def verdict(words, *rows):
-    (target,) = [target for target in TARGETS if words in target.title]
-    return judge(target, {target.section: list(rows)})
 
 
 class FakeWorker:
@@ -74,38 +57,6 @@ def test_a_ratio_ignores_drift_and_an_outlier():
     assert row.ratios == {"a/b": 2}
 
 
-@pytest.mark.parametrize("time, status", [(125, "met"), (126, "missed")])
-def test_an_upper_limit_takes_the_highest_covered_case(time, status):
-    result = verdict(
-        "medium and large",
-        speed_row("small", build=900, dense=100),
-        speed_row("medium", build=100, dense=100),
-        speed_row("large", build=time, dense=100),
-    )
-    assert (result.status, result.worst) == (status, time / 100)
-    assert "large" in result.where and result.cases == 2
-
-
-@pytest.mark.parametrize("time, status", [(20, "met"), (19, "missed")])
-def test_a_lower_limit_takes_the_lowest_case(time, status):
-    rows = speed_row(build=10, packed=50), speed_row(build=10, packed=time)
-    assert verdict("Packed", *rows).status == status
-
-
-@pytest.mark.parametrize(
-    "device, status", [("cpu", "not measured"), ("gpu", "met")]
-)
-def test_the_gpu_target_needs_a_gpu(device, status):
-    row = speed_row(device=device, build=1, dense=1)
-    assert verdict("On a GPU: unmasked", row).status == status
-
-
-def test_a_failure_of_this_build_fails_the_target():
-    rows = speed_row(build=1, dense=1), speed_row("large", dense=1)
-    rows[1].fail("build", "RuntimeError")
-    assert verdict("medium and large", *rows).status == "failed"
-
-
 def test_the_order_rotates():
     assert hold_contest()[1] == ["build", "stock", "stock", "build"]
 
@@ -122,32 +73,28 @@ def test_a_stock_failure_is_recorded():
     assert not row.is_broken and set(turns) == {"build"}
 
 
-def judge_jobs(**build):
-    """Judges one job, in which stock takes 10 s and 100 MiB and stays level."""
+def job_rows(**build):
+    """Runs one job, in which stock takes 10 s and 100 MiB, and grows by 4."""
 
-    def worker(seconds=10, peak=100, growth=0, prediction=1.0):
+    def worker(seconds=10, peak=100, growth=4, prediction=1.0):
         outcome = {"seconds": seconds, "peak": peak * 2**20}
         outcome["levels"] = [0, 50 * 2**20, (50 + growth) * 2**20]
         return lambda *_: outcome | {"predictions": [np.full(2, prediction)]}
 
     settings = dataclasses.replace(DEFAULT, only=("trials",))
     bench = Bench("jax", "cpu", worker(**build), worker(), settings)
-    sections = {"jobs": list(whole_jobs(bench))}
-    return [judge(t, sections).status for t in TARGETS if t.section == "jobs"]
+    return {row.labels["measure"]: row for row in whole_jobs(bench)}
 
 
-@pytest.mark.parametrize(
-    "build, statuses",
-    [
-        ({"seconds": 11, "peak": 141, "growth": 16}, "met met met"),
-        ({"seconds": 11.1}, "missed met met"),
-        ({"peak": 142}, "met missed met"),
-        ({"growth": 17}, "met met missed"),
-        ({"prediction": 1.1}, "failed failed failed"),
-    ],
-)
-def test_a_whole_job_is_judged_by_time_memory_and_results(build, statuses):
-    assert judge_jobs(**build) == statuses.split()
+def test_a_whole_job_is_compared_in_time_and_memory():
+    rows = job_rows(seconds=5, peak=150, growth=1)
+    ratios = {name: row.ratios["build/stock"] for name, row in rows.items()}
+    assert ratios == {"time": 0.5, "peak": 1.5, "growth": 0.25}
+
+
+def test_a_whole_job_with_other_predictions_has_no_ratio():
+    for row in job_rows(prediction=1.1).values():
+        assert row.is_broken and not row.ratios
 
 
 @pytest.mark.parametrize("tuned_ms, steps", [(500, 64), (1000, None)])
@@ -166,7 +113,9 @@ def test_a_failure_names_no_directory():
     assert summarize(error) == "ValueError: Bad: see c.py"
 
 
-@pytest.mark.parametrize("shape", DEFAULT.shapes, ids=lambda shape: shape.name)
+@pytest.mark.parametrize(
+    "shape", [DEFAULT.medium, DEFAULT.medium._replace(batch=1)]
+)
 def test_the_mask_is_awkward(shape):
     mask = make_mask("masked", shape.batch, shape.steps)
     assert 0.65 < mask.mean() < 0.75
@@ -182,31 +131,6 @@ def test_a_quarter_of_a_padded_batch_is_valid(shape):
     assert right[:, 0].all() and right[:, -1].any()
     assert (make_mask("left", *right.shape) == right[:, ::-1]).all()
     assert make_mask("full", *right.shape).all()
-
-
-@pytest.mark.parametrize(
-    "times, rounds, status",
-    [
-        ([1.0], 3, "met"),
-        ([1.5, 1.5, 1.5, 1.0, 1.0, 1.0, 1.0, 1.0, 1.0], 9, "met"),
-        ([1.5], 6, "missed"),
-        ([1.5, 1.5, 1.0], 15, "missed"),
-    ],
-)
-def test_a_doubtful_cell_gets_more_rounds(times, rounds, status):
-    def worker(times):
-        times = itertools.cycle(times)
-        return lambda request, *_: next(times) if request == "time" else None
-
-    settings = dataclasses.replace(DEFAULT, pause_seconds=0)
-    bench = Bench("jax", "cpu", worker(times), worker([1.0]), settings)
-    contest = Contest(bench, {})
-    contest.enter("build", "layer")
-    contest.enter("stock", "layer")
-    contest.settle("sweep", 0)
-    (target,) = [target for target in TARGETS if target.section == "sweep"]
-    assert len(contest.row.samples["build"]) == rounds
-    assert judge(target, {"sweep": [contest.row]}).status == status
 
 
 @pytest.mark.parametrize("backend", ["torch", "jax", "tensorflow"])
@@ -238,33 +162,24 @@ def test_a_quick_run_of_the_whole_jobs(tmp_path):
     results = json.loads((tmp_path / "results.json").read_text())
     rows = results["sections"]["jobs"]
     assert {row["labels"]["job"] for row in rows} == set(JOBS)
-    for target, result in zip(TARGETS, results["targets"]):
-        if target.section == "jobs":
-            assert result["status"] in ("met", "missed"), target.title
 
 
 def test_a_quick_run(tmp_path):
     output = python(
         *"-m benchmarks --quick --backends torch".split(),
-        *"--sections speed gpu memory sweep footprint padding deciding".split(),
+        *"--sections speed gpu sweep".split(),
         "--output",
         tmp_path,
         cwd=ROOT,
         env={"PYTHONPATH": os.getenv("PYTHONPATH", "")},
     )
-    assert "Targets" in output
     text = (tmp_path / "results.json").read_text()
     assert str(ROOT) not in text and f'"{socket.gethostname()}"' not in text
     sections = json.loads(text)["sections"]
-    for row in sections["speed"] + sections["memory"]:
+    for row in sections["speed"]:
         assert {"build/stock", "build/dense"} <= row["ratios"].keys()
         assert row["details"]["runtime"].keys() == {"build"}
         assert "build" in row["details"]["error"]
     for row in sections["gpu"]:
         assert len(row["ratios"]) == 2 and "build" in row["details"]["error"]
     assert "worst first" in output
-    measured = {"sweep", "footprint", "padding", "deciding"}
-    for target, result in zip(TARGETS, json.loads(text)["targets"]):
-        elsewhere = any(n in target.title for n in ("JAX", "TensorFlow"))
-        if target.section in measured and not elsewhere:
-            assert result["status"] in ("met", "missed"), target.title

@@ -1,13 +1,9 @@
-"""Memory stays within 1.25 times stock Keras's, plus 16 MiB.
-
-A short form of the benchmark's `footprint` section.
-"""
+"""Memory stays within 1.25 times stock Keras's, plus 16 MiB."""
 
 import pytest
 
 from benchmarks.cases import Case
 from benchmarks.cases import Shape
-from benchmarks.promises import allowed_mib
 from benchmarks.worker.memory import HAS_RESIDENT_PEAK
 from benchmarks.workers import as_service
 from integration_tests.oracle.workers import worker
@@ -27,7 +23,7 @@ def peak_mib(keras, backend, *contender):
 
 
 def assert_within_allowance(backend, *contender):
-    allowed = allowed_mib(peak_mib("stock", backend, *contender))
+    allowed = 1.25 * peak_mib("stock", backend, *contender) + 16
     assert peak_mib("build", backend, *contender) <= allowed
 
 

@@ -41,17 +41,3 @@ def make_layer(case: Case) -> Any:
     for weight, value in zip(weights, values):
         weight.assign(value)
     return layer
-
-
-class Products(keras.layers.Layer):
-    """Does a cell's arithmetic for all steps at once, as a lower bound."""
-
-    def __init__(self, case: Case) -> None:
-        super().__init__()
-        _, _, _, features, units = case.shape
-        gates = 4 if case.cell == "LSTM" else 3
-        self.w = self.add_weight((features + units, gates * units))
-        self.built = True
-
-    def call(self, inputs: Any, mask: Any = None, training: Any = None) -> Any:
-        return keras.ops.matmul(inputs, self.w)

@@ -1,6 +1,5 @@
 """Eager calls on torch, of Keras's layers and of torch.nn's."""
 
-import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -70,22 +69,6 @@ def bare_call(case: Case, packed: bool) -> Callable[[], list]:
 
     weights = list(module.parameters())
     return lambda: _step(forward, case.training, inputs, weights, upstream)
-
-
-def peak_memory(call: Callable[[], Any]) -> int:
-    """Counts the tensors' bytes, beyond those held before the call."""
-    if _DEVICE.type != "cpu":
-        torch.accelerator.reset_peak_memory_stats()
-        before = torch.accelerator.memory_allocated()
-        wait(call())
-        return torch.accelerator.max_memory_allocated() - before
-    with torch.autograd.profiler.profile(profile_memory=True) as profile:
-        call()
-    # The raw events keep the temporaries that an operator frees again.
-    events = profile.kineto_results.events()
-    changes = [event for event in events if event.name() == "[memory]"]
-    changes.sort(key=lambda event: event.start_ns())
-    return max(itertools.accumulate(event.nbytes() for event in changes))
 
 
 def _step(

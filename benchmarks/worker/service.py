@@ -9,7 +9,6 @@ import numpy as np
 import keras
 from benchmarks.worker.failures import CallFailed
 from benchmarks.worker.failures import summarize
-from benchmarks.worker.failures import tidy
 from benchmarks.worker.jobs import run_job
 from benchmarks.worker.memory import resident_peak
 from benchmarks.worker.steps import KINDS
@@ -42,7 +41,6 @@ class Service:
             "gpu": gpu,
             "keras": keras.__version__,
             "is_patched": hasattr(keras.utils, "explain_cudnn"),
-            "can_tune": hasattr(keras.config, "enable_rnn_autotune"),
         }
 
     def clear(self) -> None:
@@ -75,10 +73,6 @@ class Service:
                 fastest = min(fastest, _seconds(step))
         return fastest
 
-    def peak_memory(self, name: str) -> int:
-        gc.collect()
-        return framework.peak_memory(self._steps[name].call)
-
     def resident_peak(self, name: str) -> int:
         return resident_peak(lambda: _seconds(self._steps[name]))
 
@@ -94,15 +88,6 @@ class Service:
         with step.scope():
             layers = keras.utils.explain_cudnn(step.layer).layers
         return [(x.tuning or {}).get("winner") or "not tuned" for x in layers]
-
-    def tuning(self, name: str) -> dict[str, Any] | None:
-        step = self._steps[name]
-        with step.scope():
-            tuning = keras.utils.explain_cudnn(step.layer).layers[0].tuning
-        if tuning is None:
-            return None
-        dropped = {k: tidy(v) for k, v in tuning["dropped"].items()}
-        return dict(tuning, dropped=dropped)
 
 
 answer = Service().answer

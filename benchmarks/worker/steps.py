@@ -18,7 +18,6 @@ from benchmarks.corpus import Corpus
 from benchmarks.worker.classifier import fit_classifier
 from benchmarks.worker.jobs import make_forecaster
 from benchmarks.worker.jobs import make_windows
-from benchmarks.worker.layers import Products
 from benchmarks.worker.layers import make_layer
 
 framework = importlib.import_module(
@@ -50,16 +49,6 @@ def loop_step(case: Case) -> Step:
         if isinstance(layer, keras.layers.RNN):
             layer.use_cudnn = False
     return step
-
-
-def products_step(case: Case) -> Step:
-    mask = make_data(case).mask
-    layer = Products(case)
-    rows = case.shape.batch * case.shape.steps if mask is None else mask.sum()
-    inputs, upstream = (np.ones((rows, n), "float32") for n in layer.w.shape)
-    step = framework.layer_step(layer, case._replace(call="default"))
-    tensors = _tensors(Data(inputs, upstream, None), layer)
-    return Step(lambda: step(*tensors))
 
 
 def changing_step(case: Case, calls: int) -> Step:
@@ -106,14 +95,12 @@ def model_step(case: Case, batches: int) -> Step:
     return Step(call, model, is_on_device=False)
 
 
-def tuned(make_step: Callable[..., Step], *arguments: Any) -> Step:
-    _patched("autotune").clear_cache()
-    return make_step(*arguments)._replace(scope=_autotuning)
+def tuned_model_step(case: Case, batches: int) -> Step:
+    # Stock Keras, which also imports this module, has no autotuning.
+    from keras.src.layers.rnn.glue import autotune
 
-
-def forced_step(case: Case, choice: str) -> Step:
-    scope = functools.partial(_patched("autotune").forced, choice)
-    return layer_step(case)._replace(scope=scope)
+    autotune.clear_cache()
+    return model_step(case, batches)._replace(scope=_autotuning)
 
 
 def bare_step(case: Case, packed: bool) -> Step:
@@ -124,46 +111,12 @@ def classifier_step(corpus: Corpus, epochs: int) -> Step:
     return Step(lambda: fit_classifier(corpus, epochs), needs_warm_up=False)
 
 
-def smallest_call_step() -> Step:
-    layer, inputs = _smallest_layer()
-    return Step(lambda: layer(inputs), layer)
-
-
-def decision_step() -> Step:
-    decide = _patched("dispatch").decide
-    layer, inputs = _smallest_layer()
-    states = layer.get_initial_state(1)
-    return Step(
-        lambda: decide(layer, inputs, states, None, False), is_on_device=False
-    )
-
-
-def report_step(layers: int) -> Step:
-    model = keras.Sequential(
-        [keras.layers.LSTM(1, return_sequences=True) for _ in range(layers)]
-    )
-    return Step(
-        lambda: str(keras.utils.explain_cudnn(model)), is_on_device=False
-    )
-
-
 def _tensors(data: Data, layer: Any) -> list[Any]:
     dtypes = (layer.compute_dtype, layer.compute_dtype, "bool")
     return [
         None if array is None else keras.ops.cast(array, dtype)
         for array, dtype in zip(data, dtypes)
     ]
-
-
-def _smallest_layer() -> tuple[Any, Any]:
-    layer, inputs = keras.layers.LSTM(1), keras.ops.ones((1, 1, 1))
-    layer.build(inputs.shape)
-    return layer, inputs
-
-
-def _patched(module: str) -> Any:
-    """Imports late, because stock Keras has no such module."""
-    return importlib.import_module(f"keras.src.layers.rnn.glue.{module}")
 
 
 @contextlib.contextmanager
@@ -178,16 +131,10 @@ def _autotuning() -> Iterator[None]:
 KINDS: dict[str, Callable[..., Step]] = {
     "layer": layer_step,
     "loop": loop_step,
-    "products": products_step,
     "changing": changing_step,
-    "tuned": functools.partial(tuned, layer_step),
     "model": model_step,
-    "tuned_model": functools.partial(tuned, model_step),
-    "forced": forced_step,
+    "tuned_model": tuned_model_step,
     "dense": functools.partial(bare_step, packed=False),
     "packed": functools.partial(bare_step, packed=True),
     "classifier": classifier_step,
-    "smallest_call": smallest_call_step,
-    "decision": decision_step,
-    "report": report_step,
 }
