@@ -5,6 +5,7 @@ Keras ignores. Loading never makes a layer forget.
 """
 
 import functools
+import json
 from collections.abc import Callable
 from typing import Any
 
@@ -15,11 +16,21 @@ from keras.src.backend.common.recurrent.mask_propagation import KEY
 from keras.src.utils.module_utils import ocp
 
 
+def loading_archive(read: Callable[[str], Any]) -> Any:
+    """Returns the scope in which to rebuild the model of a `.keras` file."""
+    try:
+        version = json.loads(read("metadata.json"))["keras_version"]
+    except (FileNotFoundError, KeyError, TypeError, ValueError):
+        # Loading has never needed this member.
+        version = None
+    return mask_propagation.loading_file(version)
+
+
 def save(saveable: Any, store: Any) -> None:
     """Marks the entry that `store` has just made for `saveable`."""
     if _passes_masks_on(saveable):
         group = store._h5_entry_group
-        group.attrs[KEY] = True
+        group.attrs[KEY] = mask_propagation.values_in(saveable)[0]
         if hasattr(store, "sharding_config"):
             # The map would otherwise list only the entries that hold weights.
             shards = store.sharding_config["weight_map"]
@@ -27,9 +38,10 @@ def save(saveable: Any, store: Any) -> None:
 
 
 def load(saveable: Any, store: Any) -> None:
-    attributes = getattr(store._h5_entry_group, "attrs", ())
+    attributes = getattr(store._h5_entry_group, "attrs", {})
     if hasattr(saveable, KEY) and KEY in attributes:
-        mask_propagation.remember(saveable)
+        value = np.ravel(attributes[KEY])[0].item()
+        mask_propagation.remember(saveable, value)
 
 
 def save_legacy(layer: Any, group: Any) -> None:
@@ -54,7 +66,7 @@ def load_orbax(model: Any, path: str) -> None:
     paths = record.get(KEY, []) if isinstance(record, dict) else []
     for layer in model._flatten_layers():
         if hasattr(layer, KEY) and layer.path in paths:
-            mask_propagation.remember(layer)
+            mask_propagation.remember(layer, getattr(layer, KEY) or True)
 
 
 def _passes_masks_on(layer: Any) -> bool:

@@ -2,8 +2,8 @@
 
 import contextlib
 import functools
-import itertools
 import os
+import re
 import reprlib
 import threading
 from collections.abc import Callable
@@ -20,6 +20,10 @@ KEY = "propagates_masks"
 # `KEY` also covers the layers inside. If they differ, this key stands beside it
 # with the value of each, in the order of `values_in`.
 _EACH = "propagates_masks_by_layer"
+# A layer from an older Keras has one of these values instead of `True`. Neither
+# version reversed the mask of a layer that runs backwards, and Keras 3 passed a
+# mask on without applying it if the layer also got an initial state.
+AS_KERAS_2, AS_KERAS_3 = 2, 3
 
 _VARIABLE = "KERAS_RNN_MASK_PROPAGATION"
 _value = os.environ.get(_VARIABLE, "").strip().lower()
@@ -51,7 +55,8 @@ def enable_rnn_mask_propagation() -> None:
     A model that is built or saved with the setting on remembers it. It keeps
     passing its masks on after the setting is turned off, and when it is cloned
     or loaded in another process. `load_weights()` brings the setting along, for
-    each layer that had it.
+    each layer that had it. A model that Keras 3.15 or older saved passes its
+    masks on as it did there, without the setting.
 
     The IoU, F-score and R2 metrics, and metrics with their own
     `update_state()`, take no mask.
@@ -88,10 +93,38 @@ def is_rnn_mask_propagation_enabled() -> bool:
     return _enabled
 
 
-def remember(layer: Any) -> None:
+def passed_masks_on(version: object) -> bool:
+    """Whether recurrent layers did so in the Keras that a file names."""
+    return bool(_value_for(version))
+
+
+def _value_for(version: object) -> int:
+    text = version.decode() if isinstance(version, bytes) else str(version)
+    match = re.match(r"(\d{1,9})\.(\d{1,9})", text)
+    if not match or (int(match[1]), int(match[2])) >= (3, 16):
+        return False
+    # Keras 3's previews were numbered 0.x.
+    return AS_KERAS_2 if match[1] == "2" else AS_KERAS_3
+
+
+@contextlib.contextmanager
+def loading_file(version: object) -> Iterator[None]:
+    """Makes new layers pass masks on, if the Keras that saved them did."""
+    before, _scope.file = of_loading_file(), _value_for(version)
+    try:
+        yield
+    finally:
+        _scope.file = before
+
+
+def of_loading_file() -> int:
+    return getattr(_scope, "file", False)
+
+
+def remember(layer: Any, value: int = True) -> None:
     global _any_layer_remembers
     _any_layer_remembers = True
-    setattr(layer, KEY, True)
+    setattr(layer, KEY, value)
 
 
 def is_remembered_in(model: Any) -> bool:
@@ -101,7 +134,7 @@ def is_remembered_in(model: Any) -> bool:
     )
 
 
-def values_in(obj: Any) -> list[bool]:
+def values_in(obj: Any) -> list[int]:
     """Says of each layer in `obj` that can pass masks on whether it does."""
     if not (_enabled or _any_layer_remembers):
         return []
@@ -113,13 +146,14 @@ def holds_throughout(obj: Any) -> bool:
     return any(values) and all(values)
 
 
-def restore(obj: Any, values: Sequence[bool]) -> None:
+def restore(obj: Any, values: Sequence[int]) -> None:
     """Gives the layers in `obj` what `values_in` said of another such model."""
     layers = list(_layers_in(obj, set())) if any(values) else []
     # A layer may make its sublayers only in `build`. Its model asks again then.
     if len(layers) == len(values):
-        for layer in itertools.compress(layers, values):
-            remember(layer)
+        for layer, value in zip(layers, values):
+            if value:
+                remember(layer, True if value == 1 else value)
 
 
 def _layers_in(obj: Any, seen: set[int]) -> Iterator[Any]:
@@ -137,15 +171,17 @@ def record_for(obj: Any) -> dict[str, Any]:
     values = values_in(obj)
     if not any(values):
         return {}
-    return {KEY: True} if all(values) else {KEY: True, _EACH: values}
+    return {KEY: True} if set(values) == {True} else {KEY: True, _EACH: values}
 
 
-def listed_in(entry: Mapping[str, Any]) -> list[bool]:
+def listed_in(entry: Mapping[str, Any]) -> list[int]:
     """Returns the value of each layer in a saved entry, if they differ."""
     values = entry.get(_EACH, [])
-    if not isinstance(values, list) or set(map(type, values)) - {bool}:
+    if not isinstance(values, list) or not all(
+        isinstance(v, bool) or v in (AS_KERAS_2, AS_KERAS_3) for v in values
+    ):
         raise ValueError(
-            f"'{_EACH}' must be a list of true and false. "
+            f"'{_EACH}' must be a list of true and false, or 2 or 3. "
             f"Received: {reprlib.repr(values)}"
         )
     return values
@@ -163,20 +199,20 @@ def loading(entry: Mapping[str, Any]) -> contextlib.AbstractContextManager:
 
 
 @contextlib.contextmanager
-def scope(is_on: object) -> Iterator[None]:
+def scope(is_on: int) -> Iterator[None]:
     """Marks this thread as working for a model that remembers the setting.
 
     The layers that are made inside it remember the setting too, and the losses
     and metrics that are computed inside it apply the masks of steps.
     """
-    before, _scope.is_on = in_scope(), bool(is_on)
+    before, _scope.is_on = in_scope(), is_on
     try:
         yield
     finally:
         _scope.is_on = before
 
 
-def in_scope() -> bool:
+def in_scope() -> int:
     return getattr(_scope, "is_on", False)
 
 

@@ -15,12 +15,13 @@ class MaskPassingLayer(Layer):
     """A layer whose `supports_masking`, while `None`, follows the setting."""
 
     # Whether the layer was built with the setting on, or saved with it on.
-    propagates_masks = False
+    propagates_masks: int = False
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        if mask_propagation.in_scope():
-            mask_propagation.remember(self)
+        value = mask_propagation.in_scope()
+        if value := value or mask_propagation.of_loading_file():
+            mask_propagation.remember(self, value)
 
     def _post_build(self) -> None:
         super()._post_build()
@@ -30,7 +31,7 @@ class MaskPassingLayer(Layer):
     @property
     def supports_masking(self) -> bool:
         if self._supports_masking is None:
-            return _propagates(self)
+            return bool(_propagates(self))
         return self._supports_masking
 
     @supports_masking.setter
@@ -47,7 +48,8 @@ class MaskPassingLayer(Layer):
 
     def _align_mask(self, mask: Tensor, output: Tensor) -> Tensor:
         leader = getattr(self, "forward_layer", self)
-        if getattr(leader, "go_backwards", False) and self.return_sequences:
+        is_backward = getattr(leader, "go_backwards", False)
+        if is_backward and self.return_sequences and _propagates(self) is True:
             # The outputs come in the order in which the steps were read.
             mask = ops.flip(mask, axis=1)
         # `TimeDistributed(LSTM(...))` turns each masked sequence into a step.
@@ -57,11 +59,12 @@ class MaskPassingLayer(Layer):
 
 def mask_beside_state(layer: Any, sequences: Tensor, mask: Tensor) -> Tensor:
     """Finds the mask, which `Layer.__call__` omits if a state is passed too."""
-    if mask is None and _propagates(layer):
+    applies = _propagates(layer) not in (False, mask_propagation.AS_KERAS_3)
+    if mask is None and applies:
         return get_keras_mask(sequences)
     return mask
 
 
-def _propagates(layer: MaskPassingLayer) -> bool:
+def _propagates(layer: MaskPassingLayer) -> int:
     is_on = mask_propagation.is_rnn_mask_propagation_enabled()
     return is_on or layer.propagates_masks

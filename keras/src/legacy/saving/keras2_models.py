@@ -1,0 +1,198 @@
+"""Rebuilds a model from the config that Keras 2 or `tf.keras` saved."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+from keras.src import layers
+from keras.src import models
+from keras.src import ops
+from keras.src import tree
+from keras.src.backend.common import get_keras_mask
+from keras.src.backend.common import set_keras_mask
+from keras.src.backend.common.recurrent import mask_propagation
+from keras.src.layers.merging.base_merge import Merge
+from keras.src.legacy.saving import json_utils
+from keras.src.legacy.saving import keras2_layers
+from keras.src.legacy.saving import saving_options
+from keras.src.legacy.saving.keras2_layers import Config
+from keras.src.saving import object_registration
+
+
+def is_before_keras_3(version: object) -> bool:
+    text = version.decode() if isinstance(version, bytes) else str(version)
+    return text.startswith(("1.", "2."))
+
+
+def is_json_before_keras_3(entry: object) -> bool:
+    version = entry.get("keras_version") if isinstance(entry, dict) else None
+    return is_before_keras_3(version)
+
+
+def from_json(text: str, custom_objects: Any) -> Any:
+    entry = json_utils.decode(text)
+    return from_config(entry, entry["keras_version"], custom_objects)
+
+
+def from_config(entry: Config, version: Any, custom_objects: Any) -> Any:
+    """Returns the model, without its weights."""
+    version = version.decode() if isinstance(version, bytes) else version
+    if not version.startswith("2."):
+        raise ValueError(
+            f"This model was saved by Keras {version}, and Keras 3 reads files "
+            "from Keras 2.0 on. Load it with Keras 2, and save it again."
+        )
+    objects = {**(custom_objects or {}), **keras2_layers.objects_in_scope()}
+    with (
+        object_registration.CustomObjectScope(objects),
+        saving_options.keras_option_scope(use_legacy_config=False),
+        mask_propagation.loading_file(version),
+    ):
+        try:
+            return _make(entry, shared={})
+        except KeyError as error:
+            raise ValueError(
+                f"The saved architecture is damaged: it lacks {error}."
+            ) from error
+
+
+def _make(entry: Config, shared: dict[Any, Any]) -> Any:
+    key = entry.get("shared_object_id", object())
+    if key not in shared:
+        make = functools.partial(_make, shared=shared)
+        name = (
+            None if keras2_layers.custom_class(entry) else entry["class_name"]
+        )
+        if name == "Sequential":
+            shared[key] = _sequential(entry, make)
+        elif name in ("Model", "Functional"):
+            shared[key] = _functional(entry["config"], make)
+        else:
+            shared[key] = keras2_layers.make(entry, make)
+    return shared[key]
+
+
+def _sequential(entry: Config, make: Any) -> Any:
+    config = entry["config"]
+    if isinstance(config, list):
+        config = {"layers": config, "name": entry.get("name")}
+    chain = [make(each) for each in config["layers"]]
+    if chain and not isinstance(chain[0], layers.InputLayer):
+        first = config["layers"][0]["config"]
+        first = first if isinstance(first, dict) else {}
+        shape = first.get("batch_input_shape")
+        if shape := shape or config.get("build_input_shape"):
+            dtype = first.get("dtype")
+            start = layers.InputLayer(
+                batch_shape=tuple(shape),
+                dtype=dtype if isinstance(dtype, str) else None,
+                name=f"{chain[0].name}_input",
+            )
+            chain.insert(0, start)
+    model = models.Sequential(name=config.get("name"))
+    for layer in chain:
+        model.add(layer, rebuild=False)
+    model._maybe_rebuild()
+    model._saved_as = tuple(layer.name for layer in chain)
+    return model
+
+
+def _functional(config: Config, make: Any) -> Any:
+    entries = {entry["name"]: entry for entry in config["layers"]}
+    made = {name: make(entry) for name, entry in entries.items()}
+    # A nested model may count its own graph as its first call.
+    first_call: dict[str, int] = {}
+    nodes = [entry["inbound_nodes"] for entry in entries.values()]
+    for name, call, *_ in _references([nodes, config["output_layers"]]):
+        first_call[name] = min(call, first_call.get(name, call))
+    results: dict[str, list[Any]] = {
+        name: [layer.output] if isinstance(layer, layers.InputLayer) else []
+        for name, layer in made.items()
+    }
+
+    def place(reference: Any) -> int:
+        name, call = reference[:2]
+        is_model = isinstance(made[name], models.Model)
+        return call - (min(first_call[name], 1) if is_model else 0)
+
+    def resolve(value: Any) -> Any:
+        if _is_reference(value) and value[0] in made:
+            return tree.flatten(results[value[0]][place(value)])[value[2]]
+        if _is_reference(value) and value[0] == "_CONSTANT_VALUE":
+            return value[2]
+        if isinstance(value, dict):
+            return {key: resolve(each) for key, each in value.items()}
+        if isinstance(value, (list, tuple)):
+            return type(value)(map(resolve, value))
+        return value
+
+    def is_ready(node: Any) -> bool:
+        needed = [r for r in _references(node) if r[0] in made]
+        return all(place(r) < len(results[r[0]]) for r in needed)
+
+    waiting = {name: list(e["inbound_nodes"]) for name, e in entries.items()}
+    while stuck := [name for name in waiting if waiting[name]]:
+        count = sum(map(len, results.values()))
+        for name in stuck:
+            while waiting[name] and is_ready(waiting[name][0]):
+                node = waiting[name].pop(0)
+                inputs = resolve(node)
+                if isinstance(inputs, list) and len(inputs) == 1:
+                    inputs = inputs[0]
+                # Each input of a call repeats the call's keyword arguments.
+                kwargs = resolve(dict(*next(_references(node))[3:]))
+                results[name].append(_call(made[name], inputs, kwargs))
+        if count == sum(map(len, results.values())):
+            raise ValueError(
+                "The saved architecture is damaged: nothing computes the "
+                f"inputs of {stuck}."
+            )
+    ends = [resolve(config[key]) for key in ("input_layers", "output_layers")]
+    ends = [e[0] if isinstance(e, list) and len(e) == 1 else e for e in ends]
+    model = models.Functional(*ends, name=config.get("name"))
+    model._saved_as = tuple(entries)
+    return model
+
+
+def _is_reference(value: Any) -> bool:
+    """Whether it is `[layer, call, output]`, perhaps with keyword arguments."""
+    is_sized = isinstance(value, (list, tuple)) and len(value) in (3, 4)
+    return is_sized and (type(value[0]), type(value[1])) == (str, int)
+
+
+def _references(value: Any) -> Iterator[Any]:
+    if _is_reference(value):
+        yield value
+        value = value[3:]
+    if isinstance(value, (dict, list, tuple)):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _references(each)
+
+
+def _call(layer: Any, inputs: Any, kwargs: Config) -> Any:
+    """Calls the layer, so that each mask goes where Keras 2 sent it."""
+    kwargs = {key: value for key, value in kwargs.items() if value is not None}
+    is_recurrent = isinstance(layer, (layers.RNN, layers.Bidirectional))
+    if is_recurrent and isinstance(inputs, list):
+        inputs, *kwargs["initial_state"] = inputs
+    mask = tree.map_structure(get_keras_mask, inputs)
+    masks = [each for each in tree.flatten(mask) if each is not None]
+    if masks and isinstance(layer, Merge) and type(layer) is not layers.Dot:
+        return _merge(layer, inputs, masks)
+    if masks and layer._call_has_mask_arg:
+        # As an argument, the mask is part of the graph in any Keras 3.
+        kwargs.setdefault("mask", mask)
+    return layer(inputs, **kwargs)
+
+
+def _merge(layer: Any, inputs: list[Any], masks: list[Any]) -> Any:
+    """Keras 2 masked a step if any input does, and Keras 3 only if all do."""
+    if type(layer) in (layers.Multiply, layers.Maximum, layers.Minimum):
+        # These now skip masked values, unless they get copies without masks.
+        inputs = [ops.copy(x) for x in inputs]
+    output = layer(inputs)
+    last = output.ndim - 1
+    is_along_features = getattr(layer, "axis", -1) in (-1, last)
+    if is_along_features and all(mask.ndim == last for mask in masks):
+        set_keras_mask(output, functools.reduce(ops.logical_and, masks))
+    return output
