@@ -129,7 +129,9 @@ class Checker:
                 report.raise_if_incompatible(strict=self.options.strict)
             except NotImplementedError as error:
                 failures.append(str(error))
-        for notice in [] if self.shows_reports else notices:
+        # The report repeats the plain gate's warning, but not the strict one's.
+        is_repeated = self.shows_reports and not self.options.strict
+        for notice in [] if is_repeated else notices:
             print(f"{file!r}: {notice.message}", file=sys.stderr)
         is_in_doubt = report.lost_masks or report.masks_not_followed
         if self.options.fail_on_lost_masks and is_in_doubt:

@@ -60,7 +60,11 @@ def _identify(file: str) -> Find | None:
         is_regular = stat.S_ISREG(path.stat().st_mode)
         if _has_model_suffix(file):
             return Find(file)
+        if path.name == "keras_metadata.pb":
+            return Find(folder)
         if path.name == "saved_model.pb":
+            if path.with_name("keras_metadata.pb").exists():
+                return Find(folder)
             if any(map(_has_model_suffix, os.listdir(folder))):
                 return Find(file, "it is a TensorFlow SavedModel.")
             return Find(folder)

@@ -157,12 +157,42 @@ def test_what_is_skipped_is_named(saved, put, check):
     put("only.weights.h5", "m/checkpoint.h5")
     Path("m/b.weights.h5").write_text("version https://git-lfs.github.com")
     Path("m/saved_model.pb").touch()
-    wrapped = {"modelTopology": json.loads((saved / "bad.json").read_text())}
-    Path("m/model.json").write_text(json.dumps(wrapped))
+    layer = json.loads((saved / "bad.json").read_text())["config"]["layers"][1]
+    Path("m/layer.json").write_text(json.dumps(layer))
     results, errors = check("m")
     assert results == []
     skipped = {line.split("'")[1] for line in errors.splitlines()}
     assert skipped == {f"m/{n}" for n in os.listdir("m")} - {"m/good.keras"}
+
+
+def test_a_tensorflow_js_model_is_found(saved, check):
+    topology = {"model_config": json.loads((saved / "bad.json").read_text())}
+    Path("m/model.json").write_text(json.dumps({"modelTopology": topology}))
+    assert check("m")[0] == [("m/model.json", 1)]
+
+
+def test_a_saved_model_is_found_once(saved, check):
+    def field(number, content):
+        size = len(content)
+        return bytes([number << 3 | 2, size & 127 | 128, size >> 7]) + content
+
+    root = field(3, b"root") + field(5, (saved / "bad.json").read_bytes())
+    Path("m/s").mkdir()
+    Path("m/s/keras_metadata.pb").write_bytes(field(1, root))
+    Path("m/s/saved_model.pb").touch()
+    assert check("m") == ([("m/s", 1)], check("m/s")[1])
+    hook = "m/s/keras_metadata.pb", "--skip-non-models"
+    assert check(*hook)[0] == [("m/s", 1)]
+
+
+def test_strict_names_a_lambda(put, capsys):
+    layers = [
+        keras.layers.Lambda(lambda x: x, name="own"),
+        keras.layers.LSTM(2),
+    ]
+    Path("a.json").write_text(keras.Sequential(layers).to_json())
+    assert main(["a.json", "--strict", "--backend=torch"]) == 0
+    assert "Lambda was not examined: own" in capsys.readouterr().err
 
 
 def test_weights_are_skipped_only_on_request(put, check):
