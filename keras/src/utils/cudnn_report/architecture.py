@@ -63,6 +63,8 @@ class Part:
     why_unknown: Blocker | None = None
     # The file that a whole model was read from.
     file: str | None = None
+    # That file's format, if Keras 3 cannot load it.
+    foreign_format: str = ""
     # The argument that a whole model is compiled with: a bool or `"auto"`.
     jit_compile: bool | str = False
     # Whether it was made after `compile()`, which then did not consider it.

@@ -26,8 +26,8 @@ class Call(NamedTuple):
     is_given_mask: bool
     # For `x[key]`, what it takes of each axis. Empty if that is not known.
     subscript: tuple[Any, ...] = ()
-    # Whether it is given `training=True`, which then holds in `predict` too.
-    always_trains: bool = False
+    # The `training` argument, if the graph gives it one.
+    training: bool | None = None
 
 
 class Graph(NamedTuple):
@@ -64,8 +64,8 @@ def _call(
 
 
 def _with_training(call: Call, kwargs: Mapping[str, Any]) -> Call:
-    # `False` is not counted, because older files hold it for every call.
-    return call._replace(always_trains=kwargs.get("training") is True)
+    value = kwargs.get("training")
+    return call._replace(training=value if isinstance(value, bool) else None)
 
 
 def _index(key: Any) -> tuple[Any, ...]:
@@ -184,10 +184,15 @@ def _saved_graph(config: Mapping[str, Any], parts: list[Part]) -> Graph:
             call = _call(key, part, tensors(args), named, given)
             calls[key] = _with_training(call, kwargs)
     needs = {k: [key for key, _ in call.inputs] for k, call in calls.items()}
-    order = graphlib.TopologicalSorter[Any](needs).static_order()
+    # Keras starts with the calls that are farthest from the outputs.
+    depth: dict[Hashable, int] = collections.defaultdict(int)
+    order = list(graphlib.TopologicalSorter[Any](needs).static_order())
+    for later in reversed(order):
+        for earlier in needs.get(later, []):
+            depth[earlier] = max(depth[earlier], depth[later] + 1)
     return Graph(
         tensors(config["input_layers"]),
-        [calls[key] for key in order if key in calls],
+        sorted(calls.values(), key=lambda call: -depth[call.key]),
         tensors(config["output_layers"], is_output=True),
     )
 

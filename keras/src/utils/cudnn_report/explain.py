@@ -31,7 +31,8 @@ def explain_cudnn(
     Args:
         model_or_layer: A Keras model or layer, the path of a `.keras` file or
             folder or of an `.h5` file, or `to_json()` output, from Keras 2.0
-            on. Only a file's architecture is read, up to 32 MiB, 10,000 layers
+            on. Keras 2's SavedModel and the `model.json` of TensorFlow.js work
+            too. Only a file's architecture is read, up to 32 MiB, 10,000 layers
             and 32 levels: no weights, no custom objects and no code.
         backend: `"jax"`, `"tensorflow"` or `"torch"`, for the verdict of that
             backend on an NVIDIA GPU. It need not be installed. By default the

@@ -1,5 +1,6 @@
 """Finds where a model reads padding as data, without running it."""
 
+import collections
 import dataclasses
 import re
 from typing import Any
@@ -81,21 +82,30 @@ class _Padding(NamedTuple):
     has_mask: bool = True
 
 
-def find(root: Part) -> tuple[list[LostMask], list[str], set[Part], set[Part]]:
-    """Follows every mask.
+class Flow(NamedTuple):
+    """What the calls in a model hand to its layers."""
 
-    Returns the lost masks, the paths where one may be lost unseen, the
-    recurrent layers that get a mask, and the layers that get `training=True`.
-    """
+    lost: list[LostMask]
+    # The paths where a mask may be lost unseen.
+    not_followed: list[str]
+    # The recurrent layers that get a mask.
+    masked: set[Part]
+    # The `training` of each layer's calls. `None` leaves it to the caller.
+    training: dict[Part, set[bool | None]]
+
+
+def find(root: Part) -> Flow:
+    """Follows every mask, and every `training` argument."""
     search = _Search()
     for part in root.walk():
         # A graph inside a custom layer is followed on its own.
         if part is root or (part.kind in _MODELS and part not in search.seen):
+            search.training = None
             for output in search.outputs(part, [None], False):
                 if part is root and output and output.is_certain:
                     search.reads(None, output)
     unseen = [part.path for part in search.opaque]
-    return list(search.lost.values()), unseen, search.masked, search.training
+    return Flow(list(search.lost.values()), unseen, search.masked, search.modes)
 
 
 class _Search:
@@ -104,7 +114,8 @@ class _Search:
         self.opaque: dict[Part, None] = {}
         self.seen: set[Part] = set()
         self.masked: set[Part] = set()
-        self.training: set[Part] = set()
+        self.training: bool | None = None
+        self.modes: dict[Part, set[bool | None]] = collections.defaultdict(set)
         self.graphs: dict[Part, dataflow.Graph] = {}
         self.calls = 0
 
@@ -192,9 +203,8 @@ class _Search:
                 return given.get(tensor)
             return made[key][min(abs(index), len(made[key]) - 1)]
 
-        for key, part, tensors, is_given_mask, index, trains in graph.calls:
-            if trains and part not in self.training:
-                self.training.update(part.walk())
+        for key, part, tensors, is_given_mask, index, training in graph.calls:
+            self._note_training(part, training)
             paddings = [padding_of(tensor) for tensor in tensors]
             made[key] = self.outputs(part, paddings, is_given_mask, index)
             # This layer strips the masks from its input tensors, so a residual
@@ -204,6 +214,14 @@ class _Search:
                 cleared |= {t: _end(part, p) for t, p in pairs if p}
         return [padding_of(tensor) for tensor in graph.outputs] or [None]
 
+    def _note_training(self, part: Part, training: bool | None) -> None:
+        # Keras keeps one call's `training` for all the calls that come later.
+        if training is not None:
+            self.training = training
+        if part.kind not in _MODELS and self.training not in self.modes[part]:
+            for each in part.walk():
+                self.modes[each].add(self.training)
+
     def _rnn(
         self, part: Part, inputs: list[_Padding | None], is_given_mask: bool
     ) -> list[_Padding | None]:
@@ -211,16 +229,21 @@ class _Search:
             return [None]
         padding = _Padding(inputs[0].lost_at, has_mask=inputs[0].has_mask)
         # A second input is the initial state. Keras passes no mask with one.
-        if len(inputs) > 1 and not (is_given_mask or _propagates(part)):
-            padding = _end(part, padding)
-        self.reads(part, padding)
-        if padding.has_mask:
+        propagates = _propagates(part)
+        applies_mask = propagates not in (False, mask_propagation.AS_KERAS_3)
+        is_unmasked = len(inputs) > 1 and not (is_given_mask or applies_mask)
+        read = _end(part, padding) if is_unmasked else padding
+        self.reads(part, read)
+        if read.has_mask:
             self.masked.update(part.walk())
         is_pair = part.kind == "Bidirectional"
-        if not (part.children[0] if is_pair else part).option(
-            "return_sequences"
-        ):
+        leader = part.children[0] if is_pair else part
+        if not leader.option("return_sequences"):
             return [None]
+        padding = padding if propagates else read
+        # An older Keras reversed the steps, and left their mask as it was.
+        if leader.option("go_backwards") and propagates is not True:
+            padding = padding._replace(lost_at=padding.lost_at or part)
         gives_zeros = is_pair or part.option("zero_output_for_mask")
         padding = padding._replace(
             repeats=not gives_zeros, ends_on_data=not gives_zeros
@@ -337,9 +360,9 @@ class _Search:
         return self.loses_track(part, padding)
 
 
-def _propagates(part: Part) -> bool:
+def _propagates(part: Part) -> int:
     is_on = mask_propagation.is_rnn_mask_propagation_enabled()
-    return is_on or bool(part.option(mask_propagation.KEY))
+    return is_on or part.option(mask_propagation.KEY) or False
 
 
 def makes_mask(part: Part) -> bool:

@@ -1,6 +1,7 @@
 import contextlib
 import json
 import os
+import pathlib
 from unittest import mock
 
 import numpy as np
@@ -14,6 +15,7 @@ from keras.src import testing
 from keras.src.api_export import get_symbol_from_name
 from keras.src.backend.common import get_keras_mask
 from keras.src.backend.common.recurrent import mask_propagation
+from keras.src.saving import saving_api
 from keras.src.utils import rng_utils
 from keras.src.utils.cudnn_report import architecture
 from keras.src.utils.cudnn_report import lost_masks
@@ -269,7 +271,7 @@ class LostMasksTest(testing.TestCase):
         )
         with spy as loop:
             self.assertEqual(reads_padding(model), bool(expected))
-        masked = lost_masks.find(architecture.from_layer(model))[2]
+        masked = lost_masks.find(architecture.from_layer(model)).masked
         self.assertEqual(
             {part.layer for part in masked if part.kind == "GRU"},
             {
@@ -350,6 +352,30 @@ class LostMasksTest(testing.TestCase):
         with contextlib.redirect_stderr(None):
             make().save(path)
         self.assertEqual(found(path), expected)
+
+    @parameterized.parameters(
+        ("stack", "3.16.0", [("a", "b")]),
+        ("stack", "3.15.1", []),
+        ("backwards", "3.8.0", [("a", "b")]),
+        ("seq2seq", "3.8.0", [("b", "b")]),
+        ("seq2seq", "2.15.0", []),
+    )
+    def test_a_file_from_an_older_keras(self, name, version, expected):
+        if name == "seq2seq":
+            model = graph(seq2seq)
+        else:
+            model = chain(steps(go_backwards=name == "backwards"), last())
+        folder = pathlib.Path(self.get_temp_dir())
+        model.save(folder / "m", zipped=False)
+        metadata = json.dumps({"keras_version": version})
+        (folder / "m/metadata.json").write_text(metadata)
+        loaded = saving_api.load_model(folder / "m")
+        loaded.save(folder / "again.keras")
+        for source in (folder / "m", loaded, folder / "again.keras"):
+            self.assertEqual(found(source), expected)
+        for weight in loaded.weights:
+            weight.assign(np.random.uniform(-1, 1, weight.shape))
+        self.assertEqual(reads_padding(loaded), bool(expected))
 
     def test_keras_2_graph(self):
         def layer(cls, name, *nodes, **config):

@@ -60,6 +60,8 @@ class Usage(NamedTuple):
     is_masked: bool = False
     # Whether `predict` passes `training=True` too, as for Monte Carlo dropout.
     always_trains: bool = False
+    # Whether `fit` passes `training=False` too, as for a frozen encoder.
+    never_trains: bool = False
 
     def applied_to(self, spec: Spec, backend: str) -> Spec:
         if self.is_compiled:

@@ -14,6 +14,11 @@ from keras.src.utils.cudnn_report.verdict import Findings
 from keras.src.utils.cudnn_report.verdict import LayerReport
 
 MACHINE = "This machine"
+_OLD_CUDNN_LAYER = "load it with this build, or convert it as said above."
+_HOW_TO_LOAD = {
+    "SavedModel": "for Keras 3, load it with tf_keras and save an .h5.",
+    "TensorFlow.js": "for Keras 3, make an .h5 with tensorflowjs_converter.",
+}
 
 
 class Outline(NamedTuple):
@@ -140,9 +145,14 @@ def _next_step(report: Findings) -> str:
         if verdict.stops_any_gpu(blocker)
         and blocker not in report.machine_blockers
     ]
+    has_old_cudnn_layer = any(
+        entry.layer_type in ("CuDNNLSTM", "CuDNNGRU") for entry in report.layers
+    )
     steps = (
+        report.foreign_format and _move_to_keras_3(report),
         conversion_advice.next_step(report, blocked),
         blocked and "make the changes above, where they are worth their cost.",
+        has_old_cudnn_layer and _OLD_CUDNN_LAYER,
         report.not_examined and _lower(report.not_examined[0].reason.fix),
         _padding_step(report),
         slow and report.machine_blockers and _on_another_machine(report),
@@ -150,6 +160,15 @@ def _next_step(report: Findings) -> str:
         report.recurrent_layers and "nothing to do.",
     )
     return next((f"Next: {step}" for step in steps if step), "")
+
+
+def _move_to_keras_3(report: Findings) -> str | None:
+    # An .h5 file would not hold the code of a custom class either.
+    if report.not_examined:
+        return "rebuild the model in Keras 3, and pass it to explain_cudnn()."
+    if report.recurrent_layers:
+        return _HOW_TO_LOAD.get(report.foreign_format)
+    return None
 
 
 def _on_another_machine(report: Findings) -> str:

@@ -24,7 +24,8 @@ class CudnnReport(Findings):
         An `RNN` of their cells counts too. The verdict is the same on every
         machine. A layer with `use_cudnn=False` has opted out, and passes. If
         some part could not be examined, this warns, or raises if it has found
-        no recurrent layer at all.
+        no recurrent layer at all. A `Lambda` layer only gets a warning, and
+        only with `strict`.
 
         Args:
             strict: Whether to raise unless every part was examined, and every
@@ -65,6 +66,13 @@ class CudnnReport(Findings):
         if self.not_examined:
             names = join(self.short_name(e.path) for e in self.not_examined)
             message = f"Not examined, and may hold recurrent layers: {names}."
+            warnings.warn(printable(message), stacklevel=2)
+        if strict and self.lambdas:
+            names = join(map(self.short_name, self.lambdas))
+            message = (
+                f"The function of a Lambda was not examined: {names}. If it "
+                "calls a recurrent layer, check that layer by itself."
+            )
             warnings.warn(printable(message), stacklevel=2)
 
     def summary(

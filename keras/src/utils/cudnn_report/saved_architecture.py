@@ -74,13 +74,16 @@ def _from_config(entry: Any, version: str) -> Part:
             "model. Pass a file from model.save(), or to_json() output."
         )
     version = version or str(entry.get("keras_version", ""))
-    if re.match(r"[01]\.", version):
+    # Keras 3's previews were numbered 0.x, but their configs have a "module".
+    if re.match(r"[01]\.", version) and "module" not in entry:
         raise UnreadableModelError(
             "it is from Keras 1. Load it with Keras 2 and save it again."
         )
     try:
         root = _Reader(_defaults(entry, version)).read(entry, "", 0)
+        _pass_masks_as_in(version, root)
         root.jit_compile = _jit_compile(entry, root)
+        root.foreign_format = str(entry.get(config_reader.FOREIGN_FORMAT, ""))
         return root
     except UnreadableModelError:
         raise
@@ -91,6 +94,13 @@ def _from_config(entry: Any, version: str) -> Part:
             f"its architecture is damaged ({repr(error)[:200]}). Save the "
             "model again."
         ) from error
+
+
+def _pass_masks_as_in(version: str, root: Part) -> None:
+    """Gives the parts the mask propagation that loading would give them."""
+    if value := mask_propagation.value_for(version):
+        for part in root.walk():
+            part.saved = {mask_propagation.KEY: value, **(part.saved or {})}
 
 
 def _jit_compile(entry: Config, root: Part) -> bool | str:
@@ -225,6 +235,9 @@ def _children(kind: str | None, config: Config) -> list[Config]:
         return [copy("forward"), backward]
     if kind == "StackedRNNCells":
         return config["cells"]
+    if kind == "RNN" and "cells" in config:  # TensorFlow.js saves a stack so.
+        stack = {"cells": config["cells"]}
+        return [{"class_name": "StackedRNNCells", "config": stack}]
     if kind in ("RNN", "TimeDistributed"):
         return [config["cell" if kind == "RNN" else "layer"]]
     return list(_held_layers(config))
@@ -254,6 +267,7 @@ def _arguments(kind: str, config: Config) -> Config:
         elif key.endswith("dropout"):
             value = min(1.0, max(0.0, float(value)))
         elif key == "implementation":
+            value = default if value is None else value
             # Before Keras 2.0.9, 0 meant what 1 does. Recurrent dropout makes
             # a cell use 1 whatever it is given.
             value = 1 if found["recurrent_dropout"] else max(int(value), 1)

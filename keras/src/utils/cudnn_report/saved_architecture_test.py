@@ -2,6 +2,7 @@ import json
 import marshal
 import pathlib
 import tracemalloc
+import warnings
 import zipfile
 from unittest import mock
 
@@ -226,9 +227,25 @@ class SavedArchitectureTest(FileTestCase):
     @parameterized.parameters("LSTM", "GRU")
     def test_cudnn_layers(self, name):
         path = self.h5(sequential(entry(f"CuDNN{name}", units=5)), "2.2.4")
-        (found,) = explain_cudnn(path, "tensorflow").layers
+        report = explain_cudnn(path, "tensorflow")
+        (found,) = report.layers
         self.assertTrue(found.uses_cudnn)
-        self.assertIn(f"with {name}(5), and call load_weights", found.note)
+        self.assertRegex(found.note, f"Stock.*cannot load.*as {name}.*--fix")
+        self.assertRegex(str(report), "Next: .*convert it")
+
+    def test_a_model_that_tensorflow_js_made(self):
+        gru = entry("GRU", "a", units=2, implementation=None, reset_after=False)
+        cells = [entry("LSTMCell", name, units=2) for name in "cd"]
+        model = sequential(gru, entry("RNN", "b", cells=cells))
+        topology = model | {"keras_version": "tfjs-layers 4.22.0"}
+        path = self.write(json.dumps({"modelTopology": topology}).encode())
+        gates = "recurrent_activation"
+        self.assertEqual(
+            verdicts(path), [("m/a", [gates, "reset_after"]), ("m/b", [gates])]
+        )
+        self.assertRegex(str(explain_cudnn(path)), "Next: .*tensorflowjs_conv")
+        text = json.dumps({"modelTopology": sequential(entry("Own"))})
+        self.assertIn("Next: rebuild the model", str(explain_cudnn(text)))
 
     def test_custom_layer_is_not_examined(self):
         holder = Holder(L.LSTM(2, name="in"), name="own")
@@ -273,11 +290,22 @@ class SavedArchitectureTest(FileTestCase):
         loads.assert_not_called()
         get.assert_not_called()
 
+    def test_the_strict_gate_names_a_lambda(self):
+        hiding = L.Lambda(lambda x: L.LSTM(2, "relu")(x), name="hiding")
+        model = models.Sequential([hiding])
+        for source in (model, model.to_json()):
+            report = explain_cudnn(source, "torch")
+            with warnings.catch_warnings(action="error"):
+                report.raise_if_incompatible()
+            with self.assertWarnsRegex(UserWarning, "not examined: hiding"):
+                report.raise_if_incompatible(strict=True)
+
     def test_weights_are_not_read(self):
         model, weights = sequential(entry("LSTM", units=10**9)), bytes(2**24)
         members = {
             "model.weights.h5": weights,
             "config.json": json.dumps(model),
+            "metadata.json": '{"keras_version": "3.16.0"}',
         }
         paths = [self.zip(members), self.h5(model)]
         with h5py.File(paths[1], "a") as file:

@@ -27,6 +27,10 @@ _FASTER_LOOP = (
     "It gets a mask, so in inference JAX runs a loop, which is faster there "
     "than cuDNN."
 )
+_NEVER_TRAINS = (
+    "The model calls it or an earlier layer with training=False, so even fit "
+    "runs it as in inference, without dropout."
+)
 _CURED_BY_A_GPU = {"no_gpu", "no_cuda", "not_nvidia", "amd_gpu"}
 
 
@@ -74,7 +78,10 @@ class LayerReport:
 
     @property
     def is_slow(self) -> bool:
-        return self.training.is_slow or self.inference.is_slow
+        """Whether it is slow now, or has a blocker that `fit` never meets."""
+        met = self.training.blockers + self.inference.blockers
+        has_more = any(blocker not in met for blocker in self.blockers)
+        return self.training.is_slow or self.inference.is_slow or has_more
 
     def to_dict(self) -> dict[str, Any]:
         return to_data(self)
@@ -104,15 +111,18 @@ def explain_layer(
     use_cudnn = part.option("use_cudnn")
     if hasattr(part.layer, "use_cudnn") and not use_cudnn:
         use_cudnn = False
-    training, inference = (
+    if_trained, inference = (
         _verdict(part, machine, usage, is_training, use_cudnn is not False)
         for is_training in (True, usage.always_trains)
     )
-    blockers = list(dict.fromkeys(training.blockers + inference.blockers))
+    training = inference if usage.never_trains else if_trained
+    # Older versions of Keras 3 saved `training=False` with every call, and then
+    # ignored it. So that alone must not get a layer's arguments past a gate.
+    blockers = list(dict.fromkeys(if_trained.blockers + inference.blockers))
     may_use = training.would_use_with_gpu or inference.would_use_with_gpu
     has_no_kernel = any(b.code in ("layer_type", "no_kernel") for b in blockers)
     has_equivalent = has_no_kernel and machine.backend in limits.BY_BACKEND
-    is_faster = training.would_use_with_gpu and machine.prefers_loop(
+    is_faster = if_trained.would_use_with_gpu and machine.prefers_loop(
         part, usage.always_trains, usage
     )
     record = getattr(part.layer, "_runtime_record", None)
@@ -126,7 +136,7 @@ def explain_layer(
         ),
         blockers=blockers,
         input_conditions=machine.conditions(part) if may_use else [],
-        note=_note(part, use_cudnn) or (_FASTER_LOOP if is_faster else None),
+        note=_note(part, use_cudnn) or _call_note(part, usage, is_faster),
         last_runtime=record and record.runtime,
         tuning=record and record.tuning and dataclasses.asdict(record.tuning),
         training=training,
@@ -184,10 +194,22 @@ def _note(part: Part, use_cudnn: object) -> str | None:
         return f"{OPTED_OUT.message} {OPTED_OUT.fix}"
     if part.saved is not None and part.type_name == f"CuDNN{part.kind}":
         return (
-            f"Keras 3 has no {part.type_name}. Build the model with "
-            f"{part.kind}({part.option('units')}), and call load_weights()."
+            f"Stock Keras 3 has no {part.type_name}, and cannot load this "
+            f"model. This build loads the layer as {part.kind}, and "
+            "keras-cudnn --fix writes a file that both can load."
         )
     return None
+
+
+def _call_note(part: Part, usage: Usage, is_faster: bool) -> str | None:
+    has_dropout = any(
+        cell.option("dropout") or cell.option("recurrent_dropout")
+        for cell in part.cells()
+    )
+    notes = [_FASTER_LOOP] if is_faster else []
+    if usage.never_trains and (has_dropout or is_faster):
+        notes.insert(0, _NEVER_TRAINS)
+    return " ".join(notes) or None
 
 
 def _equivalent(part: Part, machine: NvidiaGpu) -> str:
@@ -238,6 +260,7 @@ class Findings:
     def __init__(self, root: Part, machine: NvidiaGpu) -> None:
         self.name = root.path
         self.file = root.file
+        self.foreign_format = root.foreign_format
         self.backend = machine.backend
         self.assumes_gpu = machine.is_assumed
         self.machine_blockers = machine.blockers()
@@ -245,12 +268,14 @@ class Findings:
         self.cell_layers: list[LayerReport] = []
         self.other_layers: list[LayerReport] = []
         self.not_examined: list[NotExamined] = []
+        # Their functions may call a layer that is no part of the model.
+        self.lambdas = [p.path for p in root.walk() if p.type_name == "Lambda"]
         # The path of each `Bidirectional`, with the paths of its two halves.
         self.halves: dict[str, list[str]] = {}
         # The paths of all that is, or lies inside, a class of the user's.
         self.in_custom_code: set[str] = set()
-        found = lost_masks.find(root)
-        self.lost_masks, self.masks_not_followed, masked, training = found
+        flow = lost_masks.find(root)
+        self.lost_masks, self.masks_not_followed = flow.lost, flow.not_followed
 
         inside_a_layer: set[Part] = set()
         is_compiled = machine.compiles(root)
@@ -260,8 +285,11 @@ class Findings:
             if part.kind == "Bidirectional":
                 self.halves[part.path] = [half.path for half in part.children]
             if part.kind in RECURRENT:
-                usage = machine.usage_of(part, is_compiled, part in masked)
-                usage = usage._replace(always_trains=part in training)
+                usage = machine.usage_of(part, is_compiled, part in flow.masked)
+                modes = flow.training.get(part, set())
+                usage = usage._replace(
+                    always_trains=True in modes, never_trains=modes == {False}
+                )
                 entry = explain_layer(part, machine, usage)
                 self._group_of(part).append(entry)
                 inside_a_layer.update(part.walk())

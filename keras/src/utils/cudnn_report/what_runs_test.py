@@ -164,6 +164,18 @@ class SimulatedRunsTest(GPUTestCase):
         ran = self.assertVerdictsHold([name], model, sources, ["inference"])
         self.assertEqual(bool(ran), name == "lstm")
 
+    @parameterized.parameters(("recurrent_dropout", False), ("lstm", True))
+    def test_a_call_that_is_given_training_false(self, name, is_masked):
+        branch = side_by_side([name], is_masked).get_layer(name)
+        x = L.Input(batch_shape=X.shape)
+        # Keras hands the argument on to the calls that follow.
+        y = branch(L.Dropout(0.1)(x, training=False))
+        model = models.Model(x, y, name="m")
+        model.compile("sgd", "mse")
+        sources = model, self.saved(model)
+        ran = self.assertVerdictsHold([name], model, sources, ["training"])
+        self.assertEqual(bool(ran), not is_masked or config.backend() != "jax")
+
     def test_the_advice_works(self):
         model = side_by_side(["cells"])
         model.compile("sgd", "mse", jit_compile=True)
@@ -208,6 +220,31 @@ class OtherMachineTest(testing.TestCase):
         report.raise_if_incompatible(strict=True)
         forced = models.Sequential([L.Masking(), L.LSTM(1, use_cudnn=True)])
         self.assertTrue(explain_cudnn(forced, "jax").layers[0].uses_cudnn)
+
+    def test_training_false_counts_only_if_every_call_has_it(self):
+        x, lstm = L.Input((2, 1)), L.LSTM(1, recurrent_dropout=0.2)
+        frozen = models.Model(x, lstm(x, training=False))
+        shared = models.Model(x, lstm(lstm(x)[..., None], training=False))
+        self.assertFalse(explain_cudnn(shared, "torch").layers[0].uses_cudnn)
+        report = explain_cudnn(frozen, "torch")
+        self.assertTrue(report.layers[0].uses_cudnn)
+        self.assertIn("without dropout", report.layers[0].note)
+        self.assertNotIn("nothing to do", str(report))
+        with self.assertRaisesRegex(ValueError, "recurrent_dropout"):
+            report.raise_if_incompatible()
+
+    def test_training_reaches_the_branch_that_keras_runs_later(self):
+        x, lstm = L.Input((2, 1)), L.LSTM(1, recurrent_dropout=0.2)
+        long = L.Flatten()(L.Dropout(0.1)(L.Identity()(x), training=True))
+        model = models.Model(x, [lstm(x), long])
+        with mock.patch.object(
+            lstm, "inner_loop", wraps=lstm.inner_loop
+        ) as spy:
+            model(X[..., :1])
+        self.assertTrue(spy.call_args.kwargs["training"])
+        for source in (model, model.to_json()):
+            (entry,) = explain_cudnn(source, "torch").layers
+            self.assertFalse(entry.inference.uses_cudnn)
 
     def test_the_report_leaves_the_default_open(self):
         model = side_by_side(["simple"])

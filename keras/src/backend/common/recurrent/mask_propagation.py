@@ -95,10 +95,11 @@ def is_rnn_mask_propagation_enabled() -> bool:
 
 def passed_masks_on(version: object) -> bool:
     """Whether recurrent layers did so in the Keras that a file names."""
-    return bool(_value_for(version))
+    return bool(value_for(version))
 
 
-def _value_for(version: object) -> int:
+def value_for(version: object) -> int:
+    """Returns what the layers of a file from that Keras get for `KEY`."""
     text = version.decode() if isinstance(version, bytes) else str(version)
     match = re.match(r"(\d{1,9})\.(\d{1,9})", text)
     if not match or (int(match[1]), int(match[2])) >= (3, 16):
@@ -110,7 +111,7 @@ def _value_for(version: object) -> int:
 @contextlib.contextmanager
 def loading_file(version: object) -> Iterator[None]:
     """Makes new layers pass masks on, if the Keras that saved them did."""
-    before, _scope.file = of_loading_file(), _value_for(version)
+    before, _scope.file = of_loading_file(), value_for(version)
     try:
         yield
     finally:
@@ -187,10 +188,10 @@ def listed_in(entry: Mapping[str, Any]) -> list[int]:
     return values
 
 
-def recorded_in(entry: Mapping[str, Any]) -> dict[str, bool]:
+def recorded_in(entry: Mapping[str, Any]) -> dict[str, int]:
     """Returns the saved value of a layer that can pass masks on."""
-    is_on = entry.get(KEY) is True and all(listed_in(entry)[:1])
-    return {KEY: True} if is_on else {}
+    value = entry.get(KEY) is True and (listed_in(entry) or [True])[0]
+    return {KEY: value} if value else {}
 
 
 def loading(entry: Mapping[str, Any]) -> contextlib.AbstractContextManager:
