@@ -1,6 +1,11 @@
-"""Shows the error, the report and the fix. With arguments, is `keras-cudnn`."""
+"""Shows the check of source, the error, the report and the fix.
 
+With arguments, this is the `keras-cudnn` command.
+"""
+
+import os
 import sys
+from pathlib import Path
 
 import numpy as np
 
@@ -9,8 +14,12 @@ from keras_cudnn.__main__ import main as check_files
 
 
 def show_example() -> int:
+    script = os.path.relpath(Path(__file__).with_name("train.py"))
+    print(f"`keras-cudnn {script}` finds blockers without running it:\n")
+    check_files([script])
+
     layers = keras.layers
-    print("use_cudnn=True names every reason why cuDNN cannot run:\n")
+    print("\nuse_cudnn=True names every reason why cuDNN cannot run:\n")
     encoder = layers.LSTM(
         64, "relu", recurrent_dropout=0.2, use_cudnn=True, name="encoder"
     )

@@ -183,3 +183,10 @@ def test_a_quick_run(tmp_path):
     for row in sections["gpu"]:
         assert len(row["ratios"]) == 2 and "build" in row["details"]["error"]
     assert "worst first" in output
+
+
+def test_the_benchmark_of_source_prints_its_ratios():
+    options = f"--tree={ROOT / 'examples'}", "--rounds=1", "--blocks=1"
+    output = python("-m", "benchmarks.source", *options, cwd=ROOT)
+    ratios = [float(line.split()[-6]) for line in output.splitlines()]
+    assert len(ratios) == 4 and min(ratios) > 0

@@ -26,6 +26,7 @@ def demo(monkeypatch, capsys):
 def test_example(demo):
     status, output = demo()
     assert status == 0
+    assert "train.py:9:11: [recurrent_dropout]" in output
     assert "Layer 'encoder' (LSTM) has use_cudnn=True" in output
     assert "decoder: - unroll=True" in output
     assert "recurrent_dropout: 0.2 -> 0.0" in output
@@ -45,6 +46,14 @@ def test_status_follows_the_configuration(demo, tmp_path, arguments, expected):
     status, output = demo(path)
     assert status == expected
     assert "mine (GRU)" in output
+
+
+def test_the_page_on_source_shows_a_real_run(demo, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    page = " ".join((ROOT / "docs/source.md").read_text().split())
+    status, output = demo("examples/train.py")
+    assert status == 1
+    assert f"$ keras-cudnn examples/train.py {output} ```" in page
 
 
 def test_unreadable_file(demo):

@@ -4,6 +4,7 @@ Only the two versions of pip come from the real index. The rest is served here.
 """
 
 import http.server
+import json
 import os
 import re
 import shutil
@@ -152,7 +153,7 @@ class TestInstallers:
         (work / ".pre-commit-config.yaml").write_text(
             f"repos:\n- repo: {source.as_uri()}\n"
             f"  rev: {checkouts.git(source, 'rev-parse', 'HEAD')}\n"
-            "  hooks: [id: keras-cudnn]\n"
+            "  hooks: [id: keras-cudnn, id: keras-cudnn-source]\n"
         )
         checkouts.commit_everything(work)
         libraries = checkouts.link_libraries(tmp_path / "libraries")
@@ -166,6 +167,25 @@ class TestInstallers:
         }
         run = "-m", "pre_commit", "run", "--all-files", "--verbose"
         assert "Skipped 'checkpoint.h5'" in python(*run, **options)
+
+        python("-m", "pre_commit", "install", **options)
+        identity = "-c", "user.name=Test", "-c", "user.email=t@example.invalid"
+        commit = "git", *identity, "commit", "--message=Train"
+        script = "from keras import layers\nlayers.LSTM(8{})\n"
+        (work / "train.py").write_text(script.format(""))
+        checkouts.git(work, "add", "--all")
+        checkouts.run(*commit, **options)
+        head = checkouts.git(work, "rev-parse", "HEAD")
+        slow = script.format(", recurrent_dropout=0.2")
+        (work / "train.py").write_text(slow)
+        cells = [{"cell_type": "code", "source": slow}]
+        (work / "notes.ipynb").write_text(json.dumps({"cells": cells}))
+        checkouts.git(work, "add", "--all")
+        output = checkouts.run(*commit, **options, succeeds=False)
+        assert "train.py:2:1: [recurrent_dropout]" in output
+        assert "notes.ipynb:cell 1:2:1: [recurrent_dropout]" in output
+        assert re.findall("hook id: (.*)", output) == ["keras-cudnn-source"]
+        assert checkouts.git(work, "rev-parse", "HEAD") == head
 
         blocked.save(work / "unzipped", zipped=False)
         blocked.save(work / "zipped.keras")

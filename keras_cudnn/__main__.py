@@ -1,6 +1,6 @@
-"""Says whether saved Keras models can use cuDNN, and where they read padding.
+"""Says whether Keras scripts, notebooks and saved models can use cuDNN.
 
-A check reads only the architecture: no weights, no custom objects, no code.
+A check runs none of your code. Of a model, it reads only the architecture.
 """
 
 import argparse
@@ -11,12 +11,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from keras_cudnn import folders
 from keras_cudnn import framework
 from keras_cudnn import rules
-from keras_cudnn.check import PASSED
-from keras_cudnn.check import UNREADABLE
 from keras_cudnn.check import Checker
+from keras_cudnn.results import PASSED
+from keras_cudnn.results import UNREADABLE
 from keras_cudnn.rules import CommandError
+from keras_cudnn.source import reading
 
 STATUSES = (
     "The exit status is 1 if the arguments of an LSTM or GRU, or of their "
@@ -55,7 +57,13 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
         "files",
         nargs="+",
         metavar="FILE",
-        help="a .keras or .h5 model, to_json() output, or a folder of models",
+        help="a script, a notebook, a .keras or .h5 model, to_json() output, "
+        "or a folder of these",
+    )
+    add(
+        "--only",
+        choices=("models", "source"),
+        help="check only saved models, or only scripts and notebooks",
     )
     add(
         "--backend",
@@ -85,12 +93,24 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     options = parser.parse_args(arguments)
     if options.fix is not None and len(options.files) > 1:
         parser.error("--fix takes one FILE")
+    if options.fix is not None and reading.is_source(options.files[0]):
+        parser.error(
+            "--fix converts a saved model, and does not edit source. Without "
+            "it, the check says which arguments to change"
+        )
     if options.retrain and options.fix is None:
         parser.error("--retrain needs --fix OUT")
     return options
 
 
 def check_files(options: argparse.Namespace) -> list[dict[str, Any]]:
+    with rules.without_framework():
+        finds = {
+            path: folders.find_all(path, options.only, options.skip_non_models)
+            for path in options.files
+        }
+        if not any(find.is_model for each in finds.values() for find in each):
+            return Checker(options, options.backend).check_all(finds)
     backend = options.backend
     # The plain gate is the same on every machine, so it need not ask this one.
     if not backend and options.quiet and not (options.strict or options.json):
@@ -104,9 +124,9 @@ def check_files(options: argparse.Namespace) -> list[dict[str, Any]]:
         )
     if not backend:
         framework.start_keras()
-        return Checker(options, None).check_all(options.files)
+        return Checker(options, None).check_all(finds)
     with rules.without_framework():
-        return Checker(options, backend).check_all(options.files)
+        return Checker(options, backend).check_all(finds)
 
 
 def fix_file(options: argparse.Namespace) -> list[dict[str, Any]]:

@@ -1,4 +1,4 @@
-"""Checks saved models, and prints what there is to say about each.
+"""Checks each file once, and prints what there is to say about a model.
 
 The report's modules are imported inside the functions, since the caller first
 decides whether they come with the whole of Keras or without a framework.
@@ -12,8 +12,19 @@ from pathlib import Path
 from typing import Any
 
 from keras_cudnn import folders
+from keras_cudnn.folders import Find
+from keras_cudnn.results import FAILED
+from keras_cudnn.results import PASSED
+from keras_cudnn.results import Result
+from keras_cudnn.results import skipped
+from keras_cudnn.results import unreadable
+from keras_cudnn.source.check import SourceChecker
 
-PASSED, FAILED, UNREADABLE = 0, 1, 2
+_NOTHING = {
+    None: "no model, script or notebook",
+    "models": "no model",
+    "source": "no script or notebook",
+}
 
 
 class Checker:
@@ -29,47 +40,49 @@ class Checker:
             options.json or options.quiet
         )
         self.has_shown_machine = False
+        self.source = SourceChecker(options)
 
-    def check_all(self, paths: list[str]) -> list[dict[str, Any]]:
-        """Returns a result for each file named, and for each model found."""
-        named = {path for path in paths if not self._is_searched(path)}
-        # Links and overlapping folders may lead to one model many times.
-        was_checked = {(os.path.realpath(path), ""): True for path in named}
+    def check_all(self, finds: dict[str, list[Find]]) -> list[Result]:
+        """Takes what was found at each path, and returns the files' results."""
+        # Links and overlapping folders may lead to one file many times.
+        was_checked = {
+            (os.path.realpath(path), ""): True
+            for path, found in finds.items()
+            if found and found[0].is_named
+        }
         results = []
-        for path in paths:
-            if path in named:
-                results.append(self.check(path, shows_name=len(paths) > 1))
-                continue
-            has_model = False
-            for find in folders.search(path):
+        for path, found in finds.items():
+            has_any = False
+            for find in found:
                 # What is skipped under one name may be checked under another.
                 key = (os.path.realpath(find.path), find.why_skipped)
-                if key not in was_checked:
-                    result = self._check_find(find)
-                    was_checked[key] = bool(result)
+                if find.is_named or key not in was_checked:
+                    result = self._check_find(find, is_alone=len(finds) == 1)
+                    was_checked[key] = bool(result) or find.is_source
                     results += [result] if result else []
-                has_model |= was_checked[key]
-            if not (has_model or self.options.skip_non_models):
-                error = f"Cannot read {path!r}: it holds no model."
-                results.append(_unreadable(path, error))
+                has_any |= was_checked[key]
+            if not (has_any or self.options.skip_non_models):
+                what = _NOTHING[self.options.only]
+                error = f"Cannot read {path!r}: it holds {what}."
+                results.append(unreadable(path, error))
+        self.source.show_totals()
         return results
 
-    def _is_searched(self, path: str) -> bool:
-        if self.options.skip_non_models:
-            return os.path.lexists(path)
-        return os.path.isdir(path)
-
-    def _check_find(self, find: folders.Find) -> dict[str, Any]:
+    def _check_find(self, find: Find, is_alone: bool) -> Result:
         if find.why_unreadable:
             error = f"Cannot read {find.path!r}: {find.why_unreadable}"
-            return _unreadable(find.path, error)
+            return unreadable(find.path, error)
         if find.why_skipped:
-            return _skipped(find.path, find.why_skipped)
+            return skipped(find.path, find.why_skipped)
+        if find.is_source:
+            return self.source.check(find.path, may_skip=not find.is_named)
+        if find.is_named:
+            return self.check(find.path, shows_name=not is_alone)
         return self.check(find.path, shows_name=True, may_skip=True)
 
     def check(
         self, file: str, shows_name: bool = False, may_skip: bool = False
-    ) -> dict[str, Any]:
+    ) -> Result:
         """Returns the result as data, which is empty for a skipped file."""
         from keras.src.utils.cudnn_report import config_reader
 
@@ -82,8 +95,8 @@ class Checker:
                 config_reader.ONLY_WEIGHTS in str(error)
                 or folders.has_weights_suffix(file)
             ):
-                return _skipped(file, "it holds no model.")
-            return _unreadable(file, str(error))
+                return skipped(file, "it holds no model.")
+            return unreadable(file, str(error))
         if self.shows_reports and shows_name:
             print(f"\n==> {file!r} <==", flush=True)
         status = PASSED
@@ -141,13 +154,3 @@ class Checker:
             lines += [f"  - {line}" for line in outline.padding_lines(report)]
             failures.append("\n".join(map(printable, lines)))
         return failures
-
-
-def _skipped(file: str, why: str) -> dict[str, Any]:
-    print(f"Skipped {file!r}: {why}", file=sys.stderr)
-    return {}
-
-
-def _unreadable(file: str, error: str) -> dict[str, Any]:
-    print(error, file=sys.stderr)
-    return {"file": file, "status": UNREADABLE, "error": error}

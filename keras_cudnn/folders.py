@@ -1,4 +1,4 @@
-"""Finds the saved models among other files."""
+"""Finds the saved models, scripts and notebooks among other files."""
 
 import mimetypes
 import os
@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from keras_cudnn.source import reading
+
 _SUFFIXES = (".keras", ".h5", ".hdf5")
 _UNZIPPED = ("config.json", "metadata.json", "model.weights.h5")
 _MEDIA = ("audio/", "image/", "text/", "video/")
@@ -15,21 +17,40 @@ _MODEL_CLASSES = ("Functional", "Model", "Sequential")
 # A model's JSON has one of these near its start, in any order of its keys.
 _KERAS_KEY = re.compile(rb'"(batch_(input_)?shape|keras_version|trainable)":')
 _HIDDEN = "it is hidden. Name it to check it."
+_ENVIRONMENT = "it holds installed packages. Name it to check it."
 
 
 class Find(NamedTuple):
-    """Something that may hold a model. At most one of the reasons is set."""
+    """Source, or what may hold a model. At most one of the reasons is set."""
 
     path: str
     why_skipped: str = ""
     why_unreadable: str = ""
+    is_source: bool = False
+    # Whether the user asked for this very file, so that it is never skipped.
+    is_named: bool = False
+
+    @property
+    def is_model(self) -> bool:
+        return not (self.is_source or self.why_skipped or self.why_unreadable)
 
 
-def search(top: str) -> Iterator[Find]:
-    """Looks at a file, or through a folder and all that it links to."""
-    if not os.path.isdir(top):
-        yield from filter(None, [_identify(top)])
-        return
+def find_all(path: str, only: str | None, may_skip: bool) -> list[Find]:
+    """`only` is "models" or "source", or `None` for both."""
+    if os.path.isdir(path):
+        return list(_search(path, only))
+    is_named = not (may_skip and os.path.lexists(path))
+    if only == "source" and _has_model_suffix(path):
+        return [] if may_skip else [Find(path, "it is not source.")]
+    # With `--only source`, a script may have any name.
+    if only == "source" or (only is None and reading.is_source(path)):
+        return [Find(path, is_source=True, is_named=is_named)]
+    find = Find(path, is_named=True) if is_named else _identify(path, only)
+    return [find] if find else []
+
+
+def _search(top: str, only: str | None) -> Iterator[Find]:
+    """Looks through a folder and all that it links to."""
     errors: list[OSError] = []
     entered = set()
     walk = os.walk(top, onerror=errors.append, followlinks=True)
@@ -39,20 +60,37 @@ def search(top: str) -> Iterator[Find]:
             continue
         entered.add(real)
         for name in sorted(files):
-            if find := _identify(os.path.join(folder, name)):
+            if find := _identify(os.path.join(folder, name), only):
                 is_hidden = name.startswith(".")
                 yield Find(find.path, _HIDDEN) if is_hidden else find
-        # Hidden folders hold copies and environments, not the user's models.
-        hidden = {name for name in subfolders if name.startswith(".")}
-        for name in sorted(hidden):
-            yield Find(os.path.join(folder, name), _HIDDEN)
-        subfolders[:] = sorted(set(subfolders) - hidden)
+        names, subfolders[:] = sorted(subfolders), []
+        for name in names:
+            if why := _why_left_out(path := os.path.join(folder, name)):
+                yield Find(path, why)
+            else:
+                subfolders.append(name)
     for error in errors:
         yield Find(error.filename, why_unreadable=f"{error.strerror}.")
 
 
-def _identify(file: str) -> Find | None:
-    """Returns the model that `file` may be, or be a part of."""
+def _why_left_out(folder: str) -> str:
+    """These folders hold copies and libraries, not the user's own work."""
+    name = os.path.basename(folder)
+    if name.startswith("."):
+        return _HIDDEN
+    signs = (
+        os.path.join(folder, sign) for sign in ("conda-meta", "pyvenv.cfg")
+    )
+    is_environment = name == "site-packages" or any(map(os.path.exists, signs))
+    return _ENVIRONMENT if is_environment else ""
+
+
+def _identify(file: str, only: str | None) -> Find | None:
+    """Returns the source or the model that `file` may be, or be a part of."""
+    if only != "models" and reading.is_source(file):
+        return Find(file, is_source=True)
+    if only == "source":
+        return None
     path, folder = Path(file), os.path.dirname(file) or os.curdir
     try:
         if path.name in _UNZIPPED and _is_unzipped_model(path.parent):
