@@ -5,6 +5,7 @@ import re
 import pytest
 
 from integration_tests import checkouts
+from keras_cudnn import rules
 
 # An example, and the `text` block that follows it directly, if there is one.
 EXAMPLE = r"```{fence}\n(.*?)```\n(?:\n```text\n(.*?)```)?"
@@ -40,3 +41,34 @@ def test_links_lead_to_files():
     ]
     assert targets
     assert [target for target in targets if not target.exists()] == []
+
+
+def documented_blockers():
+    """Maps each code in docs/blockers.md to the rest of its row."""
+    text = (checkouts.ROOT / "docs/blockers.md").read_text()
+    rows = re.findall(r"(?m)^\| (`[^|]*) \|(.*)", text.split("## What runs")[0])
+    return {
+        code: rest for codes, rest in rows for code in re.findall(r"\w+", codes)
+    }
+
+
+def test_each_rule_is_documented_with_its_value_and_cost():
+    with rules.without_framework():
+        from keras.src.backend.common.cudnn_rules import RULES
+    for rule in RULES:
+        row = documented_blockers()[rule.argument]
+        assert f"`{rule.required!r}`" in row
+        assert rule.cost.words.lower() in row.lower()
+        assert ("Only training" in row) == rule.only_in_training
+
+
+def test_each_other_code_is_documented():
+    code = "".join(
+        path.read_text()
+        for path in (checkouts.ROOT / "keras").rglob("*.py")
+        if not path.stem.endswith("_test")
+    )
+    code += (checkouts.ROOT / "keras.diff").read_text()
+    used = set(re.findall(r'Blocker\(\s*"\w+",\s*"(\w+)"', code))
+    assert "no_gpu" in used
+    assert used - documented_blockers().keys() == set()

@@ -18,11 +18,11 @@ FAULTS = {
     ),
     "zeros on the padding": (
         MASKING,
-        "seen * valid if settings.zero_output_for_mask else seen",
+        "seen * valid if spec.zero_output_for_mask else seen",
         "seen * valid",
     ),
     "dropout left out": (
-        "layers/rnn/glue/describing.py",
+        "layers/rnn/glue/describe.py",
         "inputs = inputs * ops.expand_dims(",
         "ops.expand_dims(",
     ),

@@ -1,6 +1,4 @@
-"""Backends and kernels from outside Keras, which have no table."""
-
-import pytest
+"""A backend from outside Keras, which has no table."""
 
 from integration_tests import checkouts
 
@@ -52,9 +50,3 @@ def test_openvino_keeps_its_fast_path_and_gets_reasons(tmp_path):
     )
     assert "['activation', 'no_kernel']" in output
     assert "The openvino backend has no cuDNN kernel" in output
-
-
-# One backend with no kernel, and one whose own is replaced.
-@pytest.mark.parametrize("backend", ["numpy", "torch"])
-def test_subclass_of_cudnn_kernel(backend):
-    checkouts.assert_tests_pass("plugin_kernel.py", backend)

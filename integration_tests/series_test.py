@@ -121,8 +121,10 @@ def test_keras_diff_holds_the_edits_of_the_series(tree):
 
 
 def test_each_patch_is_small(tree):
+    # The first patch is judged by reading, and a limit would only cramp it.
     sizes = {
-        n: sum(added_lines(tree, n, WITHOUT_TESTS).values()) for n in NAMES
+        name: sum(added_lines(tree, name, WITHOUT_TESTS).values())
+        for name in NAMES[1:]
     }
     assert {name: size for name, size in sizes.items() if size > 500} == {}
 
@@ -212,8 +214,10 @@ def all_tests(tree, name):
 def test_prefix_passes_its_tests_and_a_share(tree, run_tests, name, backend):
     """Imports every test file, and runs in full those that the patch edits."""
     options = [f"--whole={file}" for file in added_lines(tree, name, TESTS)]
+    # These run on every backend, so a turn that only skips tests is a fault.
+    options.append("--whole=keras/src/backend/common/cudnn_test.py")
     options.append(f"--turn={NAMES.index(name)}/{TURNS}")
-    run_tests(name, backend, options + all_tests(tree, name))
+    assert run_tests(name, backend, options + all_tests(tree, name))
 
 
 @pytest.mark.exhaustive

@@ -9,13 +9,12 @@ from integration_tests.checkouts import PROJECT
 from tools import series
 from tools import typecheck
 
-DESCRIBING = "layers/rnn/glue/describing.py"
+DESCRIBE = "layers/rnn/glue/describe.py"
 DISPATCH = "layers/rnn/glue/dispatch.py"
 LIMITS = "backend/common/recurrent/limits.py"
 # Each is a file, some text in it, the mistake that replaces its first use, and
 # the code of the error that mypy must give.
 MISTAKES = {
-    "blocker code": (LIMITS, '"transform"', '"transforms"', "arg-type"),
     "blocker kind": (
         "backend/common/cudnn.py",
         'Blocker("input"',
@@ -24,18 +23,18 @@ MISTAKES = {
     ),
     "comparison with no such kind": (
         "layers/rnn/glue/fallback.py",
-        '.kind == "environment"',
+        '.kind == "config"',
         '.kind == "machine"',
         "comparison-overlap",
     ),
     "layer attribute": (
-        DESCRIBING,
+        DESCRIBE,
         "layer.go_backwards",
         "layer.go_backward",
         "attr-defined",
     ),
     "cell attribute": (
-        DESCRIBING,
+        DESCRIBE,
         "cell.recurrent_kernel",
         "cell.recurrent_kernal",
         "attr-defined",
@@ -44,30 +43,30 @@ MISTAKES = {
     "runtime": (DISPATCH, ".ran(chosen.runtime)", '.ran("gpu")', "arg-type"),
     "implementation that may be None": (
         "backend/common/recurrent/select.py",
-        "description if self.chosen else",
-        "description if self.spec else",
+        "description if chosen else",
+        "description if Spec.label else",
         "union-attr",
     ),
     "Keras function": (
-        DESCRIBING,
+        DESCRIBE,
         " ops.expand_dims(",
         " ops.expand_dim(",
         "attr-defined",
     ),
     "backend function": (
-        DESCRIBING,
+        DESCRIBE,
         "backend.ops.convert_to_tensor(",
         "backend.ops.convert_to_tensors(",
         "attr-defined",
     ),
     "Keras argument": (
-        DESCRIBING,
+        DESCRIBE,
         "canonicalize_dtype(cell.",
         "canonicalize_dtype(name=cell.",
         "call-arg",
     ),
     "Keras module": (
-        DESCRIBING,
+        DESCRIBE,
         "from keras.src import tree",
         "from keras.src.trees import tree",
         "import-not-found",

@@ -9,7 +9,7 @@ from keras.src.layers.rnn.glue import autotune
 
 def run_on(outcome, name, program, *arguments):
     """Fails unless the implementation called `name` really runs."""
-    (loop,) = [x for x in get_table().implementations if x.tuning_key == name]
+    (loop,) = [x for x in get_table().implementations if x.name == name]
     with (
         autotune.forced(name),
         mock.patch.object(loop, "run", wraps=loop.run) as run,

@@ -24,7 +24,8 @@ IMPORTS = {
 
 
 def spellings(name):
-    return [repr(name), f"keras.activations.{name}", f"keras.ops.{name}"]
+    functions = [f"keras.activations.{name}", f"keras.ops.{name}"]
+    return [repr(name), *functions, f"keras.layers.Activation({name!r})"]
 
 
 VALUES = {

@@ -120,12 +120,12 @@ def _argument_blockers(layer: Layer) -> tuple[list["Blocker"], list[str]]:
         doubts += [] if rule.argument in layer.implied else sorted(unknown)
         if not (unknown or is_harmless):
             known |= {name: arguments[name] for name in needed}
-    return cudnn.config_blockers(**known), doubts
+    return cudnn.config_blockers(known), doubts
 
 
 def _backend_lacks(backend: str, cell_type: str, dtype: str) -> list["Blocker"]:
-    from keras.src.backend.common.recurrent import limits
+    from keras.src.backend.common import cudnn
 
     # By default, JAX computes such a layer in float32.
     dtype = "float32" if dtype == "float64" else dtype
-    return limits.of_jax_layer(cell_type, dtype) if backend == "jax" else []
+    return cudnn.kernel_blockers(backend, cell_type, dtype)

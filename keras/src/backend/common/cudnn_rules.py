@@ -43,14 +43,18 @@ class Rule(NamedTuple):
     is_harmless: Callable[[Arguments], bool] = lambda arguments: False
 
 
+def _is_cell(arguments: Arguments, *cell_types: str) -> bool:
+    return arguments.get("cell_type") in cell_types
+
+
 def _is_simple_relu(arguments: Arguments) -> bool:
-    is_simple = arguments.get("cell_type") == "simple"
-    return is_simple and activation_name(arguments["activation"]) == "relu"
+    is_relu = activation_name(arguments["activation"]) == "relu"
+    return is_relu and _is_cell(arguments, "simple")
 
 
 def _has_one_dropout_mask(arguments: Arguments) -> bool:
-    has_dropout = 0 < arguments.get("dropout", 0) < 1
-    return not (has_dropout and arguments["implementation"] == 1)
+    is_per_gate = arguments["implementation"] == 1
+    return not (is_per_gate and 0 < arguments.get("dropout", 0) < 1)
 
 
 RULES = (
@@ -66,7 +70,7 @@ RULES = (
         "sigmoid",
         "only implements 'sigmoid'",
         RETRAINING,
-        is_harmless=lambda arguments: arguments.get("cell_type") == "simple",
+        is_harmless=lambda arguments: _is_cell(arguments, "simple"),
     ),
     Rule(
         "recurrent_dropout",
@@ -90,9 +94,52 @@ RULES = (
         True,
         "applies the reset gate after the matrix product",
         NEW_WEIGHTS,
-        is_harmless=lambda arguments: arguments.get("cell_type") == "lstm",
+        is_harmless=lambda arguments: _is_cell(arguments, "lstm", "simple"),
     ),
 )
+# Everything that a layer passes to `is_config_cudnn_compatible`.
+ARGUMENT_NAMES = frozenset(
+    [rule.argument for rule in RULES]
+    + ["cell_type", "dropout", "dtype", "use_bias"]
+)
+# Of a layer's arguments, an `RNN` keeps these itself. Its cell has the others.
+LAYER_ARGUMENTS = ("go_backwards", "return_sequences", "stateful", "unroll")
+
+
+def is_config_cudnn_compatible(
+    activation: Any,
+    recurrent_activation: Any,
+    unroll: bool,
+    use_bias: bool = True,
+    **options: Any,
+) -> bool:
+    """Whether a layer's arguments allow cuDNN, on any backend and machine.
+
+    `options` are the other `ARGUMENT_NAMES`, such as `recurrent_dropout`.
+    """
+    if not ARGUMENT_NAMES.issuperset(options):
+        raise TypeError(
+            f"Expected arguments among {sorted(ARGUMENT_NAMES)}. "
+            f"Received: {sorted(options)}"
+        )
+    arguments = dict(
+        options,
+        activation=activation,
+        recurrent_activation=recurrent_activation,
+        unroll=unroll,
+        use_bias=use_bias,
+    )
+    return not broken_rules(arguments)
+
+
+def in_inference(arguments: Arguments) -> Arguments:
+    """Returns `arguments` with those that act only in training turned off."""
+    return {**arguments, **_OFF_IN_INFERENCE}
+
+
+_OFF_IN_INFERENCE = {
+    r.argument: r.required for r in RULES if r.only_in_training
+}
 
 
 def broken_rules(arguments: Arguments) -> list[Rule]:
@@ -101,12 +148,12 @@ def broken_rules(arguments: Arguments) -> list[Rule]:
         rule
         for rule in RULES
         if rule.argument in arguments
-        and not _acts_as(arguments[rule.argument], rule.required)
+        and not _satisfies(arguments[rule.argument], rule.required)
         and not rule.is_harmless(arguments)
     ]
 
 
-def _acts_as(value: Any, required: Any) -> bool:
+def _satisfies(value: Any, required: Any) -> bool:
     if isinstance(required, bool):
         return bool(value) == required
     if isinstance(required, str):
@@ -121,11 +168,14 @@ _LIBRARIES = ("jax", "keras", "tensorflow", "torch")
 def activation_name(activation: Any) -> str | None:
     """Returns "tanh" for that string, and for Keras's or a framework's tanh.
 
-    A user's own function has no name here, whatever it is called.
+    So it does for `Activation("tanh")`. A user's own function has no name here,
+    whatever it is called.
     """
     if isinstance(activation, str):
         return activation
     home = getattr(activation, "__module__", None) or ""
+    if home == "keras.src.layers.activations.activation":
+        return activation_name(getattr(activation, "activation", None))
     name = getattr(activation, "__name__", "")
     # `functools.wraps` copies both of those, so look the function up as well.
     is_genuine = getattr(sys.modules.get(home), name, None) is activation

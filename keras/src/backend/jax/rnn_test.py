@@ -1,4 +1,3 @@
-import itertools
 from unittest import mock
 
 import numpy as np
@@ -7,7 +6,6 @@ from absl.testing import parameterized
 
 from keras.src import backend
 from keras.src import layers
-from keras.src import ops
 from keras.src import testing
 from keras.src.backend import config
 
@@ -64,26 +62,19 @@ class CudnnTest(testing.TestCase):
     def test_what_only_jax_lacks(self, name, dtype, code):
         self.pretend()
         self.assertIs(backend.rnn.is_cudnn_available(), True)
-        check = backend.rnn.is_config_cudnn_compatible
-        options = {"cell_type": name.lower(), "dtype": dtype}
-        self.assertIs(check("tanh", "sigmoid", False, **options), False)
+        self.assertIs(
+            backend.rnn.is_cudnn_available(name.lower(), dtype), False
+        )
         policy = "mixed_float16" if dtype == "float16" else dtype
         layer = getattr(layers, name)(2, dtype=policy, use_cudnn=True)
         self.assertBlockedBy(layer, [code])
 
-    def test_agrees_with_cudnn_ok(self):
-        self.pretend()
-        rnn, functions = backend.rnn, (ops.tanh, ops.sigmoid, ops.relu)
-        for given in itertools.product(functions, functions, (False, True)):
-            expected = rnn.cudnn_ok(*given, True)
-            self.assertEqual(rnn.is_config_cudnn_compatible(*given), expected)
-
     def test_jaxs_own_activations(self):
         check = backend.rnn.is_config_cudnn_compatible
-        self.assertIs(check(jax.numpy.tanh, "sigmoid", False), True)
+        self.assertIs(check(jax.numpy.tanh, jax.nn.sigmoid, False), True)
         self.assertIs(check(jax.nn.relu, "sigmoid", False), False)
 
-    def test_two_yeses_reach_the_kernel_and_its_failure_is_told(self):
+    def test_a_failure_of_the_kernel_is_quoted(self):
         self.pretend()
         layer = layers.LSTM(2, use_cudnn=True)
         message = self.assertBlockedBy(layer, ["kernel_failed"])

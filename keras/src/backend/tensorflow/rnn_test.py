@@ -1,4 +1,3 @@
-import itertools
 from unittest import mock
 
 import numpy as np
@@ -7,7 +6,6 @@ from absl.testing import parameterized
 
 from keras.src import backend
 from keras.src import layers
-from keras.src import ops
 from keras.src import testing
 from keras.src.backend import config
 
@@ -55,20 +53,13 @@ class CudnnTest(testing.TestCase):
         self.assertEqual(layers.LSTM(2)(X).shape, (2, 2))
         kernel.assert_called_once()
 
-    def test_agrees_with_cudnn_ok(self):
-        self.pretend()
-        rnn, functions = backend.rnn, (ops.tanh, ops.sigmoid, ops.relu)
-        for given in itertools.product(functions, functions, (False, True)):
-            expected = rnn.cudnn_ok(*given, True)
-            self.assertEqual(rnn.is_config_cudnn_compatible(*given), expected)
-
     def test_tensorflows_own_activations(self):
         check = backend.rnn.is_config_cudnn_compatible
         self.assertIs(check(tf.tanh, tf.sigmoid, False), True)
         self.assertIs(check(tf.nn.relu, tf.sigmoid, False), False)
 
     @parameterized.parameters(layers.LSTM, layers.GRU)
-    def test_two_yeses_reach_the_kernel_and_its_failure_is_told(self, cls):
+    def test_a_failure_of_the_kernel_is_quoted(self, cls):
         self.pretend()
         self.assertIs(backend.rnn.is_cudnn_available(), True)
         message = self.assertBlockedBy(

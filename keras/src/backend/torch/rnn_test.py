@@ -1,4 +1,3 @@
-import itertools
 from unittest import mock
 
 import numpy as np
@@ -7,7 +6,6 @@ from absl.testing import parameterized
 
 from keras.src import backend
 from keras.src import layers
-from keras.src import ops
 from keras.src import testing
 from keras.src.backend import config
 
@@ -94,13 +92,6 @@ class CudnnTest(testing.TestCase):
         compiled = torch.compile(layer, fullgraph=True, backend="eager")
         self.assertAllClose(compiled(x), expected, atol=1e-5)
 
-    def test_agrees_with_cudnn_ok(self):
-        self.pretend()
-        rnn, functions = backend.rnn, (ops.tanh, ops.sigmoid, ops.relu)
-        for given in itertools.product(functions, functions, (False, True)):
-            expected = rnn.cudnn_ok(*given, True)
-            self.assertEqual(rnn.is_config_cudnn_compatible(*given), expected)
-
     def test_torchs_own_activations(self):
         check = backend.rnn.is_config_cudnn_compatible
         self.assertIs(check(torch.tanh, torch.sigmoid, False), True)
@@ -122,7 +113,7 @@ class CudnnTest(testing.TestCase):
             torch.jit.trace(layer, torch.tensor(X))
 
     @parameterized.product(name=("LSTM", "GRU"), wrap=(False, True))
-    def test_two_yeses_run_the_kernel(self, name, wrap):
+    def test_an_unblocked_layer_runs_the_kernel(self, name, wrap):
         self.pretend()
         kernel = mock.Mock(wraps=getattr(torch, name.lower()))
         self.patch(torch._VF, name.lower(), kernel)

@@ -12,6 +12,7 @@ from keras.src import models
 from keras.src import ops
 from keras.src import testing
 from keras.src.backend import config
+from keras.src.backend.common import cudnn_rules
 from keras.src.utils import traceback_utils
 
 X = np.ones((2, 3, 4), "float32")
@@ -61,16 +62,18 @@ class UseCudnnTest(testing.TestCase):
         for name, value in arguments.items():
             self.assertIn(f"  - {name}={value!r}: ", str(error))
 
+    def test_every_backend_judges_arguments_by_the_shared_rules(self):
+        shared = cudnn_rules.is_config_cudnn_compatible
+        self.assertIs(backend.rnn.is_config_cudnn_compatible, shared)
+
     @parameterized.product(cls=(layers.LSTM, layers.GRU), wrap=(False, True))
     def test_the_two_functions_decide(self, cls, wrap):
-        if cls is layers.GRU and config.backend() == "jax":
-            self.skipTest("JAX refuses every GRU")
         layer = cls(2, use_cudnn=True)
         layer = layers.Bidirectional(layer) if wrap else layer
         for available, kind in ((False, "environment"), (True, "config")):
             with mock.patch.multiple(
                 backend.rnn,
-                is_cudnn_available=lambda: available,
+                is_cudnn_available=lambda *_: available,
                 is_config_cudnn_compatible=lambda *_, **__: not available,
             ):
                 error = self.error_of(layer, X)
@@ -100,7 +103,7 @@ class UseCudnnTest(testing.TestCase):
             cudnn_ok=lambda *_, **__: False,
         )
         if has_the_two_functions:
-            plugin.is_cudnn_available = lambda: False
+            plugin.is_cudnn_available = lambda *_: False
             plugin.is_config_cudnn_compatible = lambda activation, **_: (
                 activation.__name__ == "tanh"
             )

@@ -4,7 +4,7 @@ import dataclasses
 from typing import Any
 from typing import NamedTuple
 
-from keras.src.backend.common import fix_costs
+from keras.src.backend.common import cudnn
 from keras.src.backend.common.cudnn import Blocker
 from keras.src.utils.cudnn_report import views
 from keras.src.utils.cudnn_report.outline import Outline
@@ -101,7 +101,7 @@ class Conversion:
                 if change.argument in _TRAINING
             ),
             "Still off cuDNN": by_reason(
-                (path.removeprefix(prefix), fix_costs.advice(blocker))
+                (path.removeprefix(prefix), cudnn.advice(blocker))
                 for path, blocker in self.remaining
             ),
             "Notes": self.notes,

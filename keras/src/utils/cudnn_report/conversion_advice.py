@@ -3,7 +3,6 @@
 import pathlib
 import shlex
 
-from keras.src.backend.common import convertible
 from keras.src.backend.common import cudnn
 from keras.src.utils.cudnn_report.verdict import Findings
 from keras.src.utils.cudnn_report.verdict import LayerReport
@@ -11,15 +10,15 @@ from keras.src.utils.cudnn_report.verdict import LayerReport
 
 def next_step(report: Findings, blocked: list[LayerReport]) -> str | None:
     codes = {
-        cudnn.converter_code(blocker)
+        blocker.code
         for entry in blocked
         if entry.path not in report.in_custom_code
         for blocker in entry.blockers
     }
-    call = convertible.python_call(codes)
+    call = cudnn.converter_call(codes)
     if call is None:
         return None
-    retrains = bool(codes & convertible.NEED_RETRAINING.keys())
+    retrains = "retrain" in call
     path = pathlib.PurePath(report.file or "")
     # The command needs weights, and cannot load a class of the user's.
     if report.file and path.suffix != ".json" and not report.in_custom_code:

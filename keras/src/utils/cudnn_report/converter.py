@@ -7,9 +7,8 @@ import numpy as np
 from keras.src import tree
 from keras.src.api_export import keras_export
 from keras.src.backend.common import StatelessScope
-from keras.src.backend.common import convertible
+from keras.src.backend.common import cudnn
 from keras.src.backend.common.cudnn import Blocker
-from keras.src.backend.common.cudnn import converter_code
 from keras.src.backend.common.recurrent import cudnn_fallback
 from keras.src.layers.layer import Layer
 from keras.src.utils.cudnn_report import architecture
@@ -142,7 +141,7 @@ def _remaining(findings: Findings, retrain: bool) -> list[Remaining]:
             way = (
                 " Make this edit by hand, in the class that creates the layer."
             )
-        elif converter_code(blocker) in convertible.NEED_RETRAINING:
+        elif "retrain" in (cudnn.converter_call([blocker.code]) or ""):
             if not (retrain or is_off):
                 way = " retrain=True (--retrain) does it."
         return Remaining(path, blocker._replace(fix=blocker.fix + way))

@@ -4,20 +4,21 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from keras.src import backend
 from keras.src import layers
 from keras.src.api_export import get_symbol_from_name
 from keras.src.backend import config
 from keras.src.backend.common import cudnn
 from keras.src.backend.common.cudnn import Blocker
-from keras.src.backend.common.cudnn_kernel import CudnnKernel
 from keras.src.backend.common.dtypes import canonicalize_dtype
 from keras.src.backend.common.recurrent import limits
 from keras.src.backend.common.recurrent.adapter import get_table
-from keras.src.backend.common.recurrent.select import Decision
+from keras.src.backend.common.recurrent.adapter import machine_blockers
+from keras.src.backend.common.recurrent.select import description_of
+from keras.src.backend.common.recurrent.select import is_slow
 from keras.src.backend.common.recurrent.select import select
+from keras.src.backend.common.recurrent.spec import Spec
 from keras.src.layers.layer import Layer
-from keras.src.layers.rnn.glue import dispatch
+from keras.src.layers.rnn.glue import describe
 from keras.src.layers.rnn.glue import plain_cells
 from keras.src.models.model import Model
 from keras.src.trainers.trainer import model_supports_jit
@@ -39,8 +40,8 @@ class OtherMachine(NvidiaGpu):
     ) -> list[Blocker] | None:
         if part.layer is None:
             return super().layer_blockers(part, training)
-        if decisions := _decisions(part, training, needs_table=False):
-            found = [b for decision in decisions for b in decision.blockers]
+        if specs := _specs(part, training):
+            found = [blocker for spec in specs for blocker in spec.blockers]
             return list(filter(verdict.stops_every_backend, found))
         return None
 
@@ -57,12 +58,9 @@ class ThisMachine(NvidiaGpu):
 
     def __init__(self) -> None:
         super().__init__(config.backend())
-        self.kernel: CudnnKernel = getattr(
-            backend.rnn, "cudnn_kernel", CudnnKernel(backend.rnn)
-        )
 
     def blockers(self) -> list[Blocker]:
-        return self.kernel.machine_blockers()
+        return machine_blockers()
 
     def compiles(self, root: Part) -> bool:
         if self.blockers() or not nvidia_gpu.asks_to_compile(
@@ -88,43 +86,50 @@ class ThisMachine(NvidiaGpu):
     def answer(
         self, part: Part, training: bool, usage: Usage = Usage()
     ) -> Answer | None:
-        table = get_table().implementations
-        decisions = [
-            select(usage.applied_to(ordinary.spec, self.backend), table)
-            for ordinary in _decisions(part, training, needs_table=False)
-        ]
-        if not decisions:
+        specs = _specs(part, training, **usage.overrides(self.backend))
+        if not specs:
             return None
-        blockers = [b for decision in decisions for b in decision.blockers]
-        if not _decisions(part, training, needs_table=True):
+        blockers = [blocker for spec in specs for blocker in spec.blockers]
+        if not _cells(part, needs_table=True):
             # The cells are fine, but this backend leaves them to the loop.
             missing = self.blockers() or [cudnn.no_kernel_blocker(self.backend)]
             return Answer(blockers + missing, verdict.GENERIC_LOOP)
+        chosen = [select(spec, get_table().implementations) for spec in specs]
         # A stack gets the generic loop if any one of its cells does.
-        if any(decision.chosen is None for decision in decisions):
+        if None in chosen:
             return Answer(blockers, verdict.GENERIC_LOOP)
         return Answer(
             blockers,
-            " and ".join(dict.fromkeys(d.description for d in decisions)),
-            uses_cudnn=all(decision.uses_cudnn for decision in decisions),
-            is_slow=any(decision.is_slow for decision in decisions),
+            " and ".join(dict.fromkeys(map(description_of, chosen))),
+            uses_cudnn=all(x and x.runtime == "cudnn" for x in chosen),
+            is_slow=any(map(is_slow, specs, chosen)),
         )
 
     def conditions(self, part: Part) -> list[str]:
-        is_plug_in = type(self.kernel) is not CudnnKernel
-        if is_plug_in or self.backend not in limits.BY_BACKEND:
-            return ["is not empty", *self.kernel.input_conditions]
+        if self.backend not in limits.BY_BACKEND:
+            return ["is not empty", "has no mask"]
         return super().conditions(part)
 
 
-def _decisions(part: Part, training: bool, needs_table: bool) -> list[Decision]:
-    """Returns one for each cell, or none if only the generic loop will do."""
-    layer: Any = part.layer
-    if layer is None:
+def _cells(part: Part, needs_table: bool) -> list[Any]:
+    """Returns none if only the generic loop will do."""
+    if part.layer is None:
         return []
     if part.kind in ("LSTM", "GRU"):
-        return [dispatch.decide(layer, training=training)]
-    return plain_cells.decide(layer, training, needs_table) or []
+        return [part.layer.cell]
+    return plain_cells.cells_of(part.layer, needs_table)
+
+
+def _specs(part: Part, training: bool, **overrides: Any) -> list[Spec]:
+    """Describes an ordinary call of each of the layer's cells."""
+    layer: Any = part.layer
+    specs = []
+    for cell in _cells(part, needs_table=False):
+        blockers = layer._cudnn_blockers(cell, training)
+        specs.append(
+            describe.make_spec(layer, cell, blockers, training, **overrides)
+        )
+    return specs
 
 
 def add_twins(root: Part) -> None:

@@ -1,12 +1,14 @@
 """Judges a layer for a backend on an NVIDIA GPU, from its arguments alone."""
 
+from typing import Any
 from typing import NamedTuple
 
 from keras.src.backend.common import cudnn
+from keras.src.backend.common import cudnn_rules
 from keras.src.backend.common.cudnn import Blocker
 from keras.src.backend.common.recurrent import limits
-from keras.src.backend.common.recurrent.problem import CellType
-from keras.src.backend.common.recurrent.problem import Spec
+from keras.src.backend.common.recurrent.spec import CellType
+from keras.src.backend.common.recurrent.spec import Spec
 from keras.src.utils.cudnn_report.architecture import Part
 
 CELL_TYPES: dict[str | None, CellType] = {
@@ -39,13 +41,15 @@ _TURN_JIT_OFF = (
 )
 # What a report says in place of a compiled call's blocker, by its code.
 COMPILED_REASONS = {
-    "xla": cudnn.input_blocker(
+    "xla": Blocker(
+        "input",
         "xla",
         "With a GPU, Keras compiles this model with XLA, which has no cuDNN "
         "RNN op.",
         _TURN_JIT_OFF,
     ),
-    "tracing": cudnn.input_blocker(
+    "tracing": Blocker(
+        "input",
         "tracing",
         "The model has jit_compile=True, and torch.compile gets a loop.",
         _TURN_JIT_OFF,
@@ -63,15 +67,16 @@ class Usage(NamedTuple):
     # Whether `fit` passes `training=False` too, as for a frozen encoder.
     never_trains: bool = False
 
-    def applied_to(self, spec: Spec, backend: str) -> Spec:
-        if self.is_compiled:
-            context = spec.context._replace(
-                xla=backend == "tensorflow",
-                tracing=backend == "torch",
-                has_values=False,
-            )
-            spec = spec._replace(context=context)
-        return spec._replace(masked=self.is_masked)
+    def overrides(self, backend: str) -> dict[str, Any]:
+        """Returns how such a call's `Spec` differs from an ordinary one's."""
+        if not self.is_compiled:
+            return {"masked": self.is_masked}
+        return {
+            "masked": self.is_masked,
+            "xla": backend == "tensorflow",
+            "tracing": backend == "torch",
+            "has_values": False,
+        }
 
 
 class Answer(NamedTuple):
@@ -125,8 +130,10 @@ class NvidiaGpu:
         """Whether `"auto"` passes over cuDNN, because a loop is faster."""
         if self.backend != "jax" or part.option("use_cudnn") is True:
             return False
-        spec = Spec("lstm", "float32", 1, training=training)
-        return not limits.pays_on_jax(usage.applied_to(spec, self.backend))
+        spec = Spec(
+            "lstm", "float32", training=training, masked=usage.is_masked
+        )
+        return not limits.pays_on_jax(spec)
 
     def answer(
         self, part: Part, training: bool, usage: Usage = Usage()
@@ -137,14 +144,16 @@ class NvidiaGpu:
             return None
         for cell in part.cells():
             if cell_type := CELL_TYPES.get(cell.kind):
+                dtype = self.dtype_of(cell)
                 spec = Spec(
                     cell_type,
-                    self.dtype_of(cell),
-                    1,
+                    dtype,
                     activation=cell.option("activation"),
-                    training=training,
+                    **usage.overrides(self.backend),
                 )
-                spec = usage.applied_to(spec, self.backend)
+                blockers += cudnn.kernel_blockers(
+                    self.backend, cell_type, dtype
+                )
                 blockers += limits.BY_BACKEND[self.backend](spec)
         if blockers:
             # Only the backend's own table knows which fallback it would be.
@@ -177,19 +186,16 @@ class NvidiaGpu:
 
 def argument_blockers(part: Part, training: bool) -> list[Blocker]:
     """Returns the arguments of a layer's built-in cells that cuDNN lacks."""
-    blockers = []
+    blockers, of_layer = [], cudnn_rules.LAYER_ARGUMENTS
     for cell in part.cells():
         if cell_type := CELL_TYPES.get(cell.kind):
-            rate = cell.option("recurrent_dropout")
+            arguments = {
+                name: (part if name in of_layer else cell).option(name)
+                for name in cudnn_rules.ARGUMENT_NAMES
+            }
+            arguments["cell_type"] = cell_type
             blockers += cudnn.config_blockers(
-                cell.option("activation"),
-                cell.option("recurrent_activation"),
-                bool(part.option("unroll")),
-                cell_type=cell_type,
-                recurrent_dropout=rate if training else 0.0,
-                reset_after=cell.option("reset_after"),
-                dropout=cell.option("dropout") if training else 0.0,
-                implementation=cell.option("implementation") or 2,
+                arguments if training else cudnn_rules.in_inference(arguments)
             )
     return list(dict.fromkeys(blockers))
 

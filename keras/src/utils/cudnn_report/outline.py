@@ -6,7 +6,7 @@ from typing import Any
 from typing import NamedTuple
 
 from keras.src.backend.common import cudnn
-from keras.src.backend.common import fix_costs
+from keras.src.backend.common import cudnn_rules
 from keras.src.utils.cudnn_report import conversion_advice
 from keras.src.utils.cudnn_report import verdict
 from keras.src.utils.cudnn_report.lost_masks import LostMask
@@ -113,10 +113,10 @@ def _reasons(report: Findings, entry: LayerReport) -> list[str]:
             continue
         when = "" if blocker in entry.inference.blockers else "In training, "
         # A layer that has another fast kernel needs no fix.
-        text = fix_costs.advice(blocker) if entry.is_slow else blocker.message
+        text = cudnn.advice(blocker) if entry.is_slow else blocker.message
         lines.append(when + text)
     if entry.is_slow and entry.equivalent and "layer_type" not in entry.costs:
-        cost = f"Cost: {cudnn.COSTS['layer_type']}."
+        cost = f"Cost: {cudnn_rules.NEW_WEIGHTS.words}."
         lines.append(f"On this backend, cuDNN runs {entry.equivalent}. {cost}")
     return lines + (_tuning(entry.tuning) if entry.tuning else [])
 

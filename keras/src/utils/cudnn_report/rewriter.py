@@ -8,9 +8,8 @@ import numpy as np
 
 from keras.src import layers
 from keras.src import models
-from keras.src.backend.common import convertible
-from keras.src.backend.common import respelling
-from keras.src.backend.common.cudnn import Respelled
+from keras.src.backend.common import cudnn
+from keras.src.backend.common.cudnn_rules import RULES
 from keras.src.backend.common.recurrent import mask_propagation
 from keras.src.utils.cudnn_report import layer_copy
 from keras.src.utils.cudnn_report import lost_masks
@@ -37,9 +36,11 @@ class Rewriter(ModelCopier):
         self, root: Part, uncopied: dict[Part, str], retrain: bool
     ) -> None:
         super().__init__(root, uncopied)
-        self.allowed = convertible.SAFE | (
-            convertible.NEED_RETRAINING if retrain else {}
-        )
+        self.allowed = {
+            r.argument: r.required
+            for r in RULES
+            if retrain or r.cost.keeps_predictions
+        }
         self.changes: list[Change] = []
         self.rewritten: set[Part] = set()
         self.holders = collections.defaultdict(list)
@@ -85,19 +86,15 @@ class Rewriter(ModelCopier):
             # Judge one cell of a stack at a time, as if it were alone.
             alone = Part(part.path, "RNN", "RNN", part.layer, children=[cell])
             for blocker in argument_blockers(alone, training=True):
-                name, is_free = blocker.code, isinstance(blocker, Respelled)
-                if not is_free and name not in self.allowed:
+                name = blocker.code
+                if name not in self.allowed:
                     continue
                 owner = part if name == "unroll" else cell
                 old = owner.option(name)
-                new = (
-                    respelling.plain_name(old)
-                    if is_free
-                    else self.allowed[name]
-                )
+                new = self.allowed[name]
                 is_layer = part.kind != "RNN" or len(part.cells()) == 1
                 path = part.path if is_layer else owner.path
-                is_safe = is_free or name in convertible.SAFE
+                is_safe = cudnn.cost_of(blocker).keeps_predictions
                 change = Change(path, name, _shown(old, new), new, is_safe)
                 if change not in self.changes:
                     self.changes.append(change)
@@ -196,7 +193,7 @@ class Rewriter(ModelCopier):
 def _shown(old: Any, new: Any) -> Any:
     """Returns an argument's old value as plain data."""
     if isinstance(old, layers.Activation):
-        return respelling.saved_name(_shown(old.activation, None))
+        return _shown(old.activation, None)
     if not callable(old):
         return old
     name = getattr(old, "__name__", type(old).__name__)

@@ -9,7 +9,6 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from keras.src.backend.common import respelling
 from keras.src.backend.common.cudnn import Blocker
 from keras.src.backend.common.recurrent import mask_propagation
 from keras.src.utils.cudnn_report import config_reader
@@ -282,8 +281,7 @@ def _activation_name(value: Any) -> str:
         return "linear" if value is None else str(value)[:MAX_NAME]
     if value["class_name"] == "Activation" and _is_from_keras(value):
         if not value["config"].get("activity_regularizer"):
-            inner = _activation_name(value["config"]["activation"])
-            return respelling.saved_name(inner)
+            return _activation_name(value["config"]["activation"])
     if value["class_name"] != "function":
         return str(value["class_name"])[:MAX_NAME]
     name = str(value["config"])[:MAX_NAME]

@@ -3,10 +3,8 @@
 import dataclasses
 from typing import Any
 
-from keras.src.backend.common import fix_costs
+from keras.src.backend.common import cudnn
 from keras.src.backend.common.cudnn import Blocker
-from keras.src.backend.common.recurrent import limits
-from keras.src.backend.common.recurrent.problem import Spec
 from keras.src.utils.cudnn_report import lost_masks
 from keras.src.utils.cudnn_report import nvidia_gpu
 from keras.src.utils.cudnn_report.architecture import RECURRENT
@@ -73,7 +71,7 @@ class LayerReport:
     tuning: dict[str, Any] | None
     training: Verdict
     inference: Verdict
-    costs: dict[str, fix_costs.Cost]
+    costs: dict[str, str]
     equivalent: str | None
 
     @property
@@ -121,7 +119,7 @@ def explain_layer(
     blockers = list(dict.fromkeys(if_trained.blockers + inference.blockers))
     may_use = training.would_use_with_gpu or inference.would_use_with_gpu
     has_no_kernel = any(b.code in ("layer_type", "no_kernel") for b in blockers)
-    has_equivalent = has_no_kernel and machine.backend in limits.BY_BACKEND
+    has_equivalent = has_no_kernel and machine.backend in cudnn.KERNELS
     is_faster = if_trained.would_use_with_gpu and machine.prefers_loop(
         part, usage.always_trains, usage
     )
@@ -141,7 +139,7 @@ def explain_layer(
         tuning=record and record.tuning and dataclasses.asdict(record.tuning),
         training=training,
         inference=inference,
-        costs=_costs(blockers),
+        costs={each.code: cudnn.cost_of(each).level for each in blockers},
         equivalent=_equivalent(part, machine) if has_equivalent else None,
     )
 
@@ -182,13 +180,6 @@ def _verdict(
     )
 
 
-def _costs(blockers: list[Blocker]) -> dict[str, fix_costs.Cost]:
-    costs = {blocker.code: fix_costs.cost_of(blocker) for blocker in blockers}
-    # In a stack of cells, one activation may be free to fix and another not.
-    pairs = ((b.code, fix_costs.cost_of(b)) for b in blockers)
-    return costs | {code: cost for code, cost in pairs if cost != "nothing"}
-
-
 def _note(part: Part, use_cudnn: object) -> str | None:
     if use_cudnn is False:
         return f"{OPTED_OUT.message} {OPTED_OUT.fix}"
@@ -215,8 +206,8 @@ def _call_note(part: Part, usage: Usage, is_faster: bool) -> str | None:
 def _equivalent(part: Part, machine: NvidiaGpu) -> str:
     if (kind := str(part.kind)).startswith("ConvLSTM"):
         return f"LSTM, after TimeDistributed(Conv{kind[-2:]}) and pooling"
-    refuses = limits.BY_BACKEND.get(machine.backend)
-    has_gru = not (refuses and refuses(Spec("gru", "float32", 1)))
+    kernel = cudnn.KERNELS.get(machine.backend)
+    has_gru = not kernel or "gru" in kernel.cell_types
     names = []
     for cell in part.cells():
         name = "GRU" if cell.kind in ("GRU", "GRUCell") and has_gru else "LSTM"

@@ -1,32 +1,32 @@
 import types
 from unittest import mock
 
+from absl.testing import parameterized
+
 from keras.src import backend
-from keras.src import ops
 from keras.src import testing
-from keras.src.backend.common.cudnn_kernel import CudnnKernel
-from keras.src.backend.common.recurrent.adapter import get_table
-from keras.src.backend.common.recurrent.problem import Spec
+from keras.src.backend.common.recurrent import adapter
 from keras.src.backend.common.recurrent.select import select
+from keras.src.backend.common.recurrent.spec import Spec
+
+ONLY_LSTM = {"is_cudnn_available": lambda cell_type, _: cell_type == "lstm"}
 
 
 class AdapterTest(testing.TestCase):
-    def decide(self, mask=None, **members):
-        inputs, module = ops.ones((2, 3, 4)), types.SimpleNamespace(**members)
-        with mock.patch.object(backend, "rnn", module):
-            table = get_table(inputs, mask)
-        decision = select(Spec("lstm", "float32", 5), table.implementations)
-        return decision.chosen.name, [b.code for b in decision.blockers]
-
-    def test_cudnn_ok_stands_for_the_machine(self):
-        self.assertEqual(self.decide(cudnn_ok=lambda *_: True), ("cudnn", []))
-        self.assertEqual(self.decide(), ("native", ["no_kernel"]))
-
-    def test_a_kernel_may_refuse_blocked_calls(self):
-        class Strict(CudnnKernel):
-            def runs_despite(self, codes, inputs):
-                return "mask" not in codes
-
-        kernel = Strict(types.SimpleNamespace(cudnn_ok=lambda *_: True))
-        verdict = self.decide(ops.ones((2, 3), "bool"), cudnn_kernel=kernel)
-        self.assertEqual(verdict, ("loop", ["mask"]))
+    @parameterized.parameters(
+        ({}, "lstm", False, ["no_kernel"]),
+        ({"cudnn_ok": lambda *_: True}, "lstm", False, []),
+        (ONLY_LSTM, "lstm", False, []),
+        (ONLY_LSTM, "lstm", True, ["mask"]),
+        (ONLY_LSTM, "gru", False, ["no_kernel"]),
+    )
+    def test_plug_in(self, functions, cell_type, masked, codes):
+        spec = Spec(cell_type, "float32", features=4, masked=masked)
+        plug_in = types.SimpleNamespace(**functions)
+        with mock.patch.object(backend, "rnn", plug_in):
+            table = adapter.get_table()
+            blockers = adapter.machine_blockers(cell_type, "float32")
+        blockers += table.input_blockers(spec)
+        self.assertEqual([blocker.code for blocker in blockers], codes)
+        chosen = select(spec._replace(blockers=blockers), table.implementations)
+        self.assertEqual(chosen.runtime, "fused" if codes else "cudnn")

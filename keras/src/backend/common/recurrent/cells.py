@@ -3,17 +3,17 @@
 from collections.abc import Callable
 from typing import Any
 
-from keras.src.backend.common.recurrent.problem import GATES
-from keras.src.backend.common.recurrent.problem import Spec
-from keras.src.backend.common.recurrent.problem import Tensor
 from keras.src.backend.common.recurrent.rnn_call import RNNCall
+from keras.src.backend.common.recurrent.spec import GATES
+from keras.src.backend.common.recurrent.spec import Spec
+from keras.src.backend.common.recurrent.spec import Tensor
 
 
-def has_keras_activations(call: Spec | RNNCall) -> bool:
+def has_keras_activations(spec: Spec) -> bool:
     """False for a user's function, which may have weights or side effects."""
     return all(
         getattr(f, "__module__", "") == "keras.src.activations.activations"
-        for f in (call.activation, call.recurrent_activation)
+        for f in (spec.activation, spec.recurrent_activation)
         if f is not None
     )
 
@@ -34,11 +34,11 @@ class CellMath:
         concatenate: Callable[..., Tensor],
     ) -> None:
         self.call, self.split, self.concatenate = call, split, concatenate
-        self.gates = GATES[call.cell_type]
+        self.gates = GATES[call.spec.cell_type]
         self.input_bias, self.recurrent_bias = call.bias, None
         if call.bias is not None and len(call.bias.shape) == 2:
             self.input_bias, self.recurrent_bias = call.bias[0], call.bias[1]
-        if call.recurrent_dropout or not call.reset_after:
+        if call.recurrent_dropout or not call.spec.reset_after:
             self.recurrent_gates = split(call.recurrent_kernel, self.gates, 1)
 
     def project(self, inputs: Tensor) -> Tensor:
@@ -53,22 +53,28 @@ class CellMath:
 
     def step(self, projected: Tensor, states: Any) -> list[Tensor]:
         """Returns the next states, of which the first is also the output."""
-        if self.call.cell_type == "lstm":
+        if self.call.spec.cell_type == "lstm":
             return self._lstm(projected, *states)
-        if self.call.cell_type == "gru":
+        if self.call.spec.cell_type == "gru":
             return self._gru(projected, *states)
-        return [self.call.activation(projected + self._recur(states[0]))]
+        return [self.call.spec.activation(projected + self._recur(states[0]))]
 
     def _lstm(self, projected: Tensor, h: Tensor, c: Tensor) -> list[Tensor]:
-        squash, gate = self.call.activation, self.call.recurrent_activation
+        squash, gate = (
+            self.call.spec.activation,
+            self.call.spec.recurrent_activation,
+        )
         write, keep, new, show = self.split(projected + self._recur(h), 4, 1)
         c = gate(keep) * c + gate(write) * squash(new)
         return [gate(show) * squash(c), c]
 
     def _gru(self, projected: Tensor, h: Tensor) -> list[Tensor]:
-        squash, gate = self.call.activation, self.call.recurrent_activation
+        squash, gate = (
+            self.call.spec.activation,
+            self.call.spec.recurrent_activation,
+        )
         keep, reset, new = self.split(projected, 3, 1)
-        if self.call.reset_after:
+        if self.call.spec.reset_after:
             to_keep, to_reset, to_new = self.split(self._recur(h), 3, 1)
             memory = gate(reset + to_reset) * to_new
         else:

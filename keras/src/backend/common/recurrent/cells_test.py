@@ -7,6 +7,7 @@ from keras.src.backend.common.recurrent.cells import CellMath
 from keras.src.backend.common.recurrent.masking import MaskOps
 from keras.src.backend.common.recurrent.masking import run_masked
 from keras.src.backend.common.recurrent.rnn_call import RNNCall
+from keras.src.backend.common.recurrent.spec import Spec
 from keras.src.testing.rnn_reference import reference_rnn
 
 RNG = np.random.default_rng(0)
@@ -46,14 +47,9 @@ class CellsAndMaskingTest(testing.TestCase):
             "go_backwards": go_backwards,
             "zero_output_for_mask": False,
         }
-        call = RNNCall(
-            *(cell_type, ops.array(X), states, ops.array(MASK), *weights),
-            *(ops.tanh, ops.sigmoid),
-            return_sequences=True,
-            unroll=False,
-            dtype="float32",
-            **settings,
-        )
+        spec = Spec(cell_type, "float32", 5, ops.tanh, ops.sigmoid)
+        spec = spec._replace(return_sequences=True, **settings)
+        call = RNNCall(spec, ops.array(X), *weights, states, ops.array(MASK))
         _, outputs, final = run_masked(
             MaskOps(ops, read_steps), call.with_tensors(), run_padded
         )

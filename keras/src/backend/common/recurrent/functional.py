@@ -11,14 +11,15 @@ from typing import Any
 from keras.src import backend
 from keras.src.backend.common import cudnn
 from keras.src.backend.common.dtypes import standardize_dtype
-from keras.src.backend.common.recurrent.problem import Spec
-from keras.src.backend.common.recurrent.problem import Tensor
-from keras.src.backend.common.recurrent.problem import static_size
+from keras.src.backend.common.recurrent.adapter import machine_blockers
 from keras.src.backend.common.recurrent.rnn_call import RNNCall
 from keras.src.backend.common.recurrent.rnn_call import RNNResult
 from keras.src.backend.common.recurrent.rnn_call import standardize_mask
 from keras.src.backend.common.recurrent.select import Implementation
 from keras.src.backend.common.recurrent.select import select
+from keras.src.backend.common.recurrent.spec import Spec
+from keras.src.backend.common.recurrent.spec import Tensor
+from keras.src.backend.common.recurrent.spec import static_size
 
 Activation = Callable[[Tensor], Tensor]
 
@@ -42,7 +43,7 @@ def run(
         inputs = swap(inputs, 0, 1)
         mask = None if mask is None else swap(mask, 0, 1)
     call = _make_call(inputs, states, mask, weights, activations, **options)
-    if (result := _choose(call).run(call)) is None:
+    if (result := _choose(call.spec).run(call)) is None:
         raise NotImplementedError
     last, outputs, states = result
     return last, swap(outputs, 0, 1) if time_major else outputs, states
@@ -65,7 +66,7 @@ def bidirectional_lstm(
     recurrent_activation: Activation,
     return_sequences: bool = False,
     unroll: bool = False,
-) -> Sequence[RNNResult] | None:
+) -> list[RNNResult]:
     """Runs both directions in one call. Both outputs are in input order."""
     forward = _make_call(
         inputs,
@@ -96,7 +97,7 @@ def bidirectional_gru(
     return_sequences: bool = False,
     unroll: bool = False,
     reset_after: bool = True,
-) -> Sequence[RNNResult] | None:
+) -> list[RNNResult]:
     """Runs both directions in one call. Both outputs are in input order."""
     forward = _make_call(
         inputs,
@@ -114,73 +115,58 @@ def bidirectional_gru(
 
 def _run_both(
     forward: RNNCall, weights: list[Tensor | None], *states: Tensor
-) -> Sequence[RNNResult] | None:
+) -> list[RNNResult]:
     """`weights` and `states` are those of the backward direction."""
-    chosen = _choose(forward)
+    chosen = _choose(forward.spec)
     if forward.mask is not None or not chosen.is_bidirectional:
         raise NotImplementedError
     backward = forward.with_operands(None, [forward.inputs, *weights, *states])
-    backward = backward._replace(go_backwards=True).with_tensors()
-    return chosen.run_both(forward, backward)
+    if (both := chosen.run_both(forward, backward.with_tensors())) is None:
+        raise NotImplementedError
+    results, (joined, finals), count = [], both, len(states)
+    for i, outputs in enumerate(backend.ops.numpy.split(joined, 2, -1)):
+        if not forward.spec.return_sequences:
+            outputs = outputs[:, None]
+        own = finals[i * count :][:count]
+        results.append((outputs[:, 0 if i else -1], outputs, own))
+    return results
 
 
 def _make_call(
     inputs: Tensor,
     states: list[Tensor],
     mask: Tensor | None,
-    weights: Sequence[Tensor | None],
+    weights: Sequence[Any],
     activations: Sequence[Activation],
-    reset_after: bool = True,
-    go_backwards: bool = False,
     **options: Any,
 ) -> RNNCall:
-    convert = backend.ops.convert_to_tensor
+    convert, table = backend.ops.convert_to_tensor, backend.rnn.table
     kernel, recurrent_kernel, bias = weights
     dtype = standardize_dtype(convert(kernel).dtype)
-    return RNNCall(
+    inputs = backend.ops.cast(convert(inputs), dtype)
+    mask = standardize_mask(mask)
+    batch, steps, features = map(static_size, inputs.shape)
+    spec = Spec(
         "lstm" if len(states) == 2 else "gru",
-        backend.ops.cast(convert(inputs), dtype),
-        states,
-        standardize_mask(mask),
-        kernel,
-        recurrent_kernel,
-        bias,
+        dtype,
+        recurrent_kernel.shape[0],
         activations[0],
         activations[1],
-        reset_after,
-        go_backwards=go_backwards,
-        zero_output_for_mask=False,
-        dtype=dtype,
+        batch=batch,
+        steps=steps,
+        features=features,
+        masked=mask is not None,
         **options,
-    ).with_tensors()
-
-
-def _choose(call: RNNCall) -> Implementation:
-    rnn, activations = backend.rnn, (call.activation, call.recurrent_activation)
-    vetoes: tuple[cudnn.Blocker, ...] = ()
-    # Only the kind of a veto is read. "config" rules out every GPU's kernel,
-    # and "environment" only NVIDIA's.
-    arguments = (*activations, call.unroll, True)
-    if not (call.reset_after and rnn.is_config_cudnn_compatible(*arguments)):
-        vetoes = (cudnn.no_kernel_blocker("current", "config"),)
-    elif not rnn.cudnn_ok(*arguments):
-        vetoes = (cudnn.no_kernel_blocker("current", "environment"),)
-    batch, steps, features = map(static_size, call.inputs.shape)
-    spec = Spec(
-        call.cell_type,
-        call.dtype,
-        call.recurrent_kernel.shape[0],
-        features,
-        batch,
-        steps,
-        *activations,
-        reset_after=call.reset_after,
-        unroll=call.unroll,
-        return_sequences=call.return_sequences,
-        masked=call.mask is not None,
-        context=rnn.table.describe(call.inputs, call.mask),
-        vetoes=vetoes,
     )
-    if (chosen := select(spec, rnn.table.implementations).chosen) is None:
+    spec = table.locate(spec, inputs, mask)
+    blockers = cudnn.config_blockers(spec._asdict())
+    blockers += machine_blockers(spec.cell_type, dtype)
+    spec = spec._replace(blockers=(*blockers, *table.input_blockers(spec)))
+    call = RNNCall(spec, inputs, kernel, recurrent_kernel, bias, states, mask)
+    return call.with_tensors()
+
+
+def _choose(spec: Spec) -> Implementation:
+    if (chosen := select(spec, backend.rnn.table.implementations)) is None:
         raise NotImplementedError
     return chosen

@@ -10,9 +10,7 @@ SOURCE = pathlib.Path(__file__).parents[3]
 PATTERNS = (
     "backend/*/recurrent/*.py",
     "backend/*/rnn.py",
-    "backend/common/convertible.py",
     "backend/common/cudnn*.py",
-    "backend/common/fix_costs.py",
     "layers/rnn/**/*.py",
     "utils/cudnn_report/**/*.py",
 )

@@ -1,25 +1,36 @@
-"""What each backend's cuDNN kernel refuses.
+"""The calls that each backend's cuDNN kernel refuses.
 
 This imports no framework, so a report can judge a model for any backend.
 """
 
 from collections.abc import Callable
 
-from keras.src.backend.common import cudnn
 from keras.src.backend.common.cudnn import Blocker
-from keras.src.backend.common.recurrent.problem import Spec
+from keras.src.backend.common.cudnn_rules import activation_name
+from keras.src.backend.common.recurrent.spec import Spec
 
-FLOATS = ("bfloat16", "float16", "float32", "float64")
-TRANSFORMED = cudnn.input_blocker(
+TRANSFORMED = Blocker(
+    "input",
     "transform",
     "The call is under vmap, forward mode or another transform.",
     "Use plain tensors and reverse-mode gradients.",
 )
-XLA = cudnn.input_blocker(
+_XLA = Blocker(
+    "input",
     "xla",
     "XLA is compiling this call, and has no cuDNN RNN op.",
     "Pass jit_compile=False.",
 )
+
+
+def device_blocker(device: str) -> Blocker:
+    message = f"The call runs on device '{device}'."
+    return Blocker("input", "device", message, "Use keras.device('gpu:0').")
+
+
+def export_blocker(format: str) -> Blocker:
+    message = f"The export format ({format}) has no cuDNN op."
+    return Blocker("input", "export", message, "Export with use_cudnn='auto'.")
 
 
 def is_plain_cell(has_layers_dtype: bool, *dropout_rates: float) -> bool:
@@ -28,21 +39,29 @@ def is_plain_cell(has_layers_dtype: bool, *dropout_rates: float) -> bool:
     return has_layers_dtype and max(dropout_rates) < 1
 
 
-def empty_blockers(spec: Spec) -> list[Blocker]:
-    return cudnn.empty_blockers((spec.batch, spec.steps, spec.features))
+def of_any_backend(spec: Spec) -> list[Blocker]:
+    blockers = []
+    if spec.is_empty:
+        shape = (spec.batch, spec.steps, spec.features)
+        message = f"The input is empty: its shape is {shape}."
+        fix = "Pass at least one row and one step."
+        blockers.append(Blocker("input", "empty_input", message, fix))
+    if spec.has_gpu and spec.device is not None and spec.device != "gpu":
+        blockers.append(device_blocker(spec.device))
+    if spec.transformed:
+        blockers.append(TRANSFORMED)
+    return blockers
 
 
-def _of_any_gpu_kernel(spec: Spec) -> list[Blocker]:
-    blockers, context = empty_blockers(spec), spec.context
-    if context.has_gpu and context.device not in ("gpu", None):
-        blockers.append(cudnn.device_blocker(context.device))
-    return [*blockers, TRANSFORMED] if context.transformed else blockers
-
-
-def of_jax_layer(cell_type: str, dtype: str) -> list[Blocker]:
-    if cell_type != "lstm":
-        return [cudnn.no_kernel_blocker("jax")]
-    return cudnn.dtype_blockers(dtype, ["float32"])
+def of_jax(spec: Spec) -> list[Blocker]:
+    blockers = of_any_backend(spec)
+    if spec.tracing:
+        message = "JAX is tracing with a symbolic shape."
+        fix = "Trace with a concrete shape."
+        blockers.append(Blocker("input", "tracing", message, fix))
+    if spec.export:
+        blockers.append(export_blocker(spec.export))
+    return blockers
 
 
 def pays_on_jax(spec: Spec) -> bool:
@@ -51,51 +70,35 @@ def pays_on_jax(spec: Spec) -> bool:
     return spec.training or not spec.masked
 
 
-def of_jax(spec: Spec) -> list[Blocker]:
-    blockers = of_jax_layer(spec.cell_type, spec.dtype)
-    blockers += _of_any_gpu_kernel(spec)
-    if spec.context.tracing:
-        message = "JAX is tracing with a symbolic shape."
-        fix = "Trace with a concrete shape."
-        blockers.append(cudnn.input_blocker("tracing", message, fix))
-    if spec.context.export:
-        blockers.append(cudnn.export_blocker(spec.context.export))
-    return blockers
-
-
 def of_tensorflow(spec: Spec) -> list[Blocker]:
-    blockers = cudnn.dtype_blockers(spec.dtype, FLOATS)
-    blockers += _of_any_gpu_kernel(spec)
-    if spec.context.xla:
-        blockers.append(XLA)
+    blockers = of_any_backend(spec)
+    if spec.xla:
+        blockers.append(_XLA)
     # A SavedModel can hold both cuDNN and a loop.
-    if (format := spec.context.export) and format != "tf_saved_model":
-        blockers.append(cudnn.export_blocker(format))
+    if spec.export and spec.export != "tf_saved_model":
+        blockers.append(export_blocker(spec.export))
     return blockers
 
 
-def is_relu(activation: object) -> bool:
-    """Takes a function, or the name that a saved file has in its place."""
-    return getattr(activation, "__name__", activation) == "relu"
+def of_torch(spec: Spec) -> list[Blocker]:
+    blockers = of_any_backend(spec)
+    # A trace would record the kernel's device transfers, and fail later.
+    if spec.tracing:
+        message = "torch is tracing, compiling or exporting this call."
+        fix = "Call the layer eagerly (jit_compile=False)."
+        blockers.append(Blocker("input", "tracing", message, fix))
+    if overflows_on_padding(spec):
+        message = "The layer gets a mask, and relu may overflow on padding."
+        fix = "Batch rows of equal length, or retrain with activation='tanh'."
+        blockers.append(Blocker("input", "mask", message, fix))
+    return blockers
 
 
 def overflows_on_padding(spec: Spec) -> bool:
     """torch's ops also run the padding, where relu may grow without end."""
-    is_simple = spec.cell_type == "simple"
-    return spec.masked and is_simple and is_relu(spec.activation)
-
-
-def of_torch(spec: Spec) -> list[Blocker]:
-    blockers = cudnn.dtype_blockers(spec.dtype, FLOATS)
-    blockers += _of_any_gpu_kernel(spec)
-    # A trace would record the kernel's device transfers, and fail later.
-    if spec.context.tracing:
-        blockers.append(cudnn.tracing_blocker("torch"))
-    if overflows_on_padding(spec):
-        message = "The layer gets a mask, and relu may overflow on padding."
-        fix = "Batch rows of equal length, or retrain with activation='tanh'."
-        blockers.append(cudnn.input_blocker("mask", message, fix))
-    return blockers
+    if not spec.masked or spec.cell_type != "simple":
+        return False
+    return activation_name(spec.activation) == "relu"
 
 
 BY_BACKEND: dict[str, Callable[[Spec], list[Blocker]]] = {

@@ -5,9 +5,10 @@ from typing import Any
 from typing import NamedTuple
 
 from keras.src import backend
-from keras.src.backend.common.recurrent.problem import Tensor
 from keras.src.backend.common.recurrent.rnn_call import RNNCall
 from keras.src.backend.common.recurrent.rnn_call import RNNResult
+from keras.src.backend.common.recurrent.spec import Spec
+from keras.src.backend.common.recurrent.spec import Tensor
 
 # Gets a forward call with no mask, and each row's length, which is at least 1.
 # Returns the outputs, and each row's states after its length.
@@ -15,7 +16,7 @@ RunPadded = Callable[[RNNCall, Tensor], tuple[Tensor, list[Tensor]]]
 _MORE_THAN_ANY_LENGTH = 2**30
 
 
-def output_sources(xp: Any, settings: Any, valid: Tensor) -> Tensor:
+def output_sources(xp: Any, spec: Spec, valid: Tensor) -> Tensor:
     """Says which valid step of its row each step takes its output from.
 
     A masked step repeats the latest output, so `[0, 1, 0, 1]` gives
@@ -24,16 +25,16 @@ def output_sources(xp: Any, settings: Any, valid: Tensor) -> Tensor:
 
     Args:
         xp: NumPy, or a framework with the same `cumsum` and `zeros_like`.
-        settings: The call or the layer.
+        spec: The call.
         valid: The mask as integers, with its steps in the order they run.
     """
     seen = xp.cumsum(valid, 1)
-    return seen * valid if settings.zero_output_for_mask else seen
+    return seen * valid if spec.zero_output_for_mask else seen
 
 
-def blank_output(xp: Any, settings: Any, earlier: Tensor) -> Tensor:
+def blank_output(xp: Any, spec: Spec, earlier: Tensor) -> Tensor:
     """The output of a step with no source, if `earlier` was output before."""
-    return xp.zeros_like(earlier) if settings.zero_output_for_mask else earlier
+    return xp.zeros_like(earlier) if spec.zero_output_for_mask else earlier
 
 
 class MaskOps(NamedTuple):
@@ -61,7 +62,7 @@ def run_masked(ops: MaskOps, call: RNNCall, run_padded: RunPadded) -> RNNResult:
 
     # Prepare: move each row's valid steps to its front.
     valid = backend.ops.cast(call.mask, ops.index_dtype)
-    order = _valid_steps_first(xp, valid, call.go_backwards)
+    order = _valid_steps_first(xp, valid, call.spec.go_backwards)
     inputs = ops.read_steps(
         xp.zeros_like(call.inputs[:, 0]), call.inputs, order
     )
@@ -71,22 +72,22 @@ def run_masked(ops: MaskOps, call: RNNCall, run_padded: RunPadded) -> RNNResult:
     lengths = xp.where(has_steps, lengths, xp.ones_like(lengths))[:, 0]
 
     # Run.
-    padded = call._replace(inputs=inputs, mask=None, go_backwards=False)
-    outputs, states = run_padded(padded, lengths)
+    padded = call._replace(inputs=inputs, mask=None)
+    outputs, states = run_padded(padded.with_spec(go_backwards=False), lengths)
 
     # Restore: put each output back at its step.
     states = [xp.where(has_steps, *pair) for pair in zip(states, call.states)]
-    if call.go_backwards:
+    if call.spec.go_backwards:
         # TensorFlow can reverse booleans on a GPU, but not `int64`.
         flipped = backend.ops.numpy.flip(call.mask, 1)
         valid = backend.ops.cast(flipped, ops.index_dtype)
-    sources = output_sources(xp, call, valid)
+    sources = output_sources(xp, call.spec, valid)
     if ops.starts_from_state:
-        blank = blank_output(xp, call, call.states[0])
+        blank = blank_output(xp, call.spec, call.states[0])
     else:
         blank = xp.zeros_like(call.states[0])
     last = xp.where(sources[:, -1:] > 0, states[0], blank)
-    if call.return_sequences:
+    if call.spec.return_sequences:
         return last, ops.read_steps(blank, outputs, sources), states
     return last, last[:, None], states
 

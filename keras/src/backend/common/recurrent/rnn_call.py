@@ -1,14 +1,16 @@
-from collections.abc import Callable
 from typing import Any
 from typing import NamedTuple
 
 from keras.src import backend
-from keras.src.backend.common.recurrent.outcome import Outcome
-from keras.src.backend.common.recurrent.problem import CellType
-from keras.src.backend.common.recurrent.problem import Tensor
+from keras.src.backend.common.recurrent.spec import STATE_COUNTS
+from keras.src.backend.common.recurrent.spec import Spec
+from keras.src.backend.common.recurrent.spec import Tensor
 
 # `(last_output, outputs, states)`, as returned by `backend.rnn.rnn`.
 RNNResult = tuple[Tensor, Tensor, list[Tensor]]
+# The outputs of two directions side by side, at every step or only the last
+# that each ran. Then the forward states, and the backward ones.
+BothResults = tuple[Tensor, list[Tensor]]
 
 
 def standardize_mask(mask: Any) -> Tensor | None:
@@ -20,93 +22,61 @@ def standardize_mask(mask: Any) -> Tensor | None:
 
 
 class RNNCall(NamedTuple):
-    """Everything that an implementation needs to run one cell over time."""
+    """The tensors that an implementation needs to run one cell over time."""
 
-    cell_type: CellType
-    inputs: Tensor
-    states: list[Tensor]
-    mask: Tensor | None
-    kernel: Tensor
-    recurrent_kernel: Tensor
-    bias: Tensor | None
-    activation: Callable[[Tensor], Tensor]
-    recurrent_activation: Callable[[Tensor], Tensor]
-    reset_after: bool
-    return_sequences: bool
-    go_backwards: bool
-    unroll: bool
-    zero_output_for_mask: bool
-    dtype: str
+    spec: Spec
+    inputs: Tensor = None
+    kernel: Tensor = None
+    recurrent_kernel: Tensor = None
+    bias: Tensor | None = None
+    # None at all stands for zeros, which `with_tensors` makes.
+    states: Any = ()
+    mask: Tensor | None = None
     # One dropout mask for each gate. Only a loop can apply these.
     input_dropout: list[Tensor] | None = None
     recurrent_dropout: list[Tensor] | None = None
-    # If false, the result may leave out every final state but the first.
-    reads_states: bool = True
-    outcome: Outcome = Outcome()
-    # As in `Spec`.
-    stock_calls_backend: bool = True
+
+    @property
+    def weights(self) -> tuple[Tensor, Tensor, Tensor | None]:
+        return self.kernel, self.recurrent_kernel, self.bias
+
+    def with_spec(self, **changes: Any) -> "RNNCall":
+        return self._replace(spec=self.spec._replace(**changes))
 
     def with_tensors(self) -> "RNNCall":
         """Reads the variables, and gives all operands the compute dtype."""
-
-        def convert(value: Any) -> Tensor:
-            return backend.ops.convert_to_tensor(value, self.dtype)
-
+        convert, dtype = backend.ops.convert_to_tensor, self.spec.dtype
         return self._replace(
-            states=[convert(state) for state in self.states],
-            kernel=convert(self.kernel),
-            recurrent_kernel=convert(self.recurrent_kernel),
-            bias=None if self.bias is None else convert(self.bias),
+            states=[convert(x, dtype) for x in self.states] or self._zeros(),
+            kernel=convert(self.kernel, dtype),
+            recurrent_kernel=convert(self.recurrent_kernel, dtype),
+            bias=None if self.bias is None else convert(self.bias, dtype),
         )
+
+    def _zeros(self) -> list[Tensor]:
+        shape = (backend.ops.shape(self.inputs)[0], self.spec.units)
+        zeros = backend.ops.numpy.zeros(shape, self.spec.dtype)
+        return [zeros] * STATE_COUNTS[self.spec.cell_type]
 
     def with_bias(self) -> "RNNCall":
         """Supplies zeros for a missing bias, which every kernel wants."""
         if self.bias is not None:
             return self
-        width = self.kernel.shape[1]
-        has_two = self.cell_type == "gru" and self.reset_after
+        spec, width = self.spec, self.kernel.shape[1]
+        has_two = spec.cell_type == "gru" and spec.reset_after
         shape = (2, width) if has_two else (width,)
-        return self._replace(bias=backend.ops.numpy.zeros(shape, self.dtype))
+        return self._replace(bias=backend.ops.numpy.zeros(shape, spec.dtype))
 
     def operands(self) -> list[Tensor]:
         """The tensors that have gradients."""
-        weights = [self.kernel, self.recurrent_kernel, self.bias]
-        return [self.inputs, *weights, *self.states]
+        return [self.inputs, *self.weights, *self.states]
 
     def with_operands(self, mask: Tensor, operands: Any) -> "RNNCall":
         inputs, kernel, recurrent_kernel, bias, *states = operands
-        return self._replace(
-            inputs=inputs,
-            states=states,
-            mask=mask,
-            kernel=kernel,
-            recurrent_kernel=recurrent_kernel,
-            bias=bias,
-        )
+        weights = (kernel, recurrent_kernel, bias)
+        dropout = (self.input_dropout, self.recurrent_dropout)
+        return RNNCall(self.spec, inputs, *weights, states, mask, *dropout)
 
-    def settings(self) -> Any:
+    def settings(self) -> "RNNCall":
         """Returns the call without its tensors, for use as a cache key."""
-        nothing: Any = None
-        return self.with_operands(None, [None] * 4)._replace(
-            states=nothing,
-            input_dropout=None,
-            recurrent_dropout=None,
-            outcome=Outcome(),
-        )
-
-    def run(self, rnn_module: Any, **options: Any) -> RNNResult:
-        """Passes this call to the `lstm` or `gru` of a backend's module."""
-        if self.cell_type == "gru":
-            options["reset_after"] = self.reset_after
-        for name in ("kernel", "recurrent_kernel", "bias", "activation"):
-            options[name] = getattr(self, name)
-        return getattr(rnn_module, self.cell_type)(
-            self.inputs,
-            *self.states,
-            self.mask,
-            recurrent_activation=self.recurrent_activation,
-            return_sequences=self.return_sequences,
-            go_backwards=self.go_backwards,
-            unroll=self.unroll,
-            **options,
-        )
+        return RNNCall(self.spec.computation())

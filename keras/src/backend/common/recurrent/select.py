@@ -2,17 +2,14 @@
 
 from collections.abc import Sequence
 from typing import Any
-from typing import NamedTuple
 
 from keras.src.backend.common.cudnn import Blocker
-from keras.src.backend.common.recurrent.export_scope import get_export_format
-from keras.src.backend.common.recurrent.outcome import Runtime
-from keras.src.backend.common.recurrent.outcome import RuntimeRecord
-from keras.src.backend.common.recurrent.problem import Context
-from keras.src.backend.common.recurrent.problem import Spec
-from keras.src.backend.common.recurrent.problem import Tensor
+from keras.src.backend.common.recurrent.rnn_call import BothResults
 from keras.src.backend.common.recurrent.rnn_call import RNNCall
 from keras.src.backend.common.recurrent.rnn_call import RNNResult
+from keras.src.backend.common.recurrent.runtime_record import Runtime
+from keras.src.backend.common.recurrent.spec import Spec
+from keras.src.backend.common.recurrent.spec import Tensor
 from keras.src.backend.common.recurrent.tuner import Tuner
 
 
@@ -33,35 +30,16 @@ class Implementation:
     errors: tuple[type[Exception], ...] = ()
     # Whether it has `run_both`.
     is_bidirectional = False
-
-    @property
-    def tuning_key(self) -> str:
-        return self.name
-
-    @property
-    def is_cudnn(self) -> bool:
-        return "cudnn" in (self.name, self.runtime)
-
-    def unsupported(self, spec: Spec) -> list[Blocker]:
-        """Every reason why it cannot run the call. Users see only cuDNN's."""
-        return []
+    # If true, it runs only where autotuning has timed it as the fastest.
+    needs_autotuning = False
 
     def accepts(self, spec: Spec) -> bool:
         """Whether it can run the call. If it says yes, `run` must succeed."""
-        return not self.unsupported(spec)
+        return True
 
     def is_worthwhile(self, spec: Spec) -> bool:
-        """False where a later one in the table needs less time or memory."""
+        """False where another one needs less time or memory."""
         return True
-
-    def is_worth_timing(self, spec: Spec) -> bool:
-        """False where autotuning can skip it, because it cannot win."""
-        return True
-
-    def is_gpu_kernel(self, spec: Spec) -> bool:
-        """Whether it runs this call as a fused kernel on a GPU."""
-        on_gpu = spec.context.has_gpu and spec.context.device in ("gpu", None)
-        return self.is_cudnn or (self.runtime == "fused" and on_gpu)
 
     def run(self, call: RNNCall) -> RNNResult | None:
         """Runs the call. A plug-in may return `None` for the generic loop."""
@@ -69,7 +47,7 @@ class Implementation:
 
     def run_both(
         self, forward: RNNCall, backward: RNNCall
-    ) -> Sequence[RNNResult] | None:
+    ) -> BothResults | None:
         """Runs two unmasked directions. Both outputs are in input order."""
         raise NotImplementedError
 
@@ -77,76 +55,61 @@ class Implementation:
 class Table:
     """A backend's `rnn.table`. A call that no entry takes gets the loop."""
 
-    # Best first. The one named `"cudnn"` may stand anywhere.
+    # Best first.
     implementations: Sequence[Implementation]
     tuner: Tuner | None = None
 
-    def describe(self, inputs: Tensor | None, mask: Tensor | None) -> Context:
-        """Says where and how the call runs, and adds no op to a graph.
+    def locate(self, spec: Spec, inputs: Tensor, mask: Tensor) -> Spec:
+        """Fills in where and how the call runs, and adds no op to a graph.
 
-        Without `inputs`, it describes an ordinary call on the default device.
+        If `inputs` is `None`, this is an ordinary call on the default device.
         """
-        return Context(None, has_gpu=False, export=get_export_format())
+        raise NotImplementedError
+
+    def input_blockers(self, spec: Spec) -> list[Blocker]:
+        """Says what keeps this call off cuDNN, besides layer and machine."""
+        raise NotImplementedError
+
+    def circumstances(self, inputs: Tensor) -> Any:
+        """Is equal for two unmasked calls that `locate` would describe alike.
+
+        `None` means that a layer should not keep the spec of this call.
+        """
+        return None
 
     def private_api_blockers(self) -> list[Blocker]:
         """What the installed framework lacks. If any, the generic loop runs."""
         return []
-
-    def warn_once(self, record: RuntimeRecord, message: str) -> None:
-        record.warn_once(message)
 
     def observer_of(self, cell: Any, is_always_called: bool) -> str | None:
         """What in the framework would notice if `cell` were not called."""
         return None
 
 
-class Decision(NamedTuple):
-    """Answers two separate questions: what runs, and can cuDNN run."""
-
-    spec: Spec
-    # `None` stands for the generic loop.
-    chosen: Implementation | None
-    # Why cuDNN cannot run the call. Empty if it can, even if it is not chosen.
-    blockers: list[Blocker]
-    # What the choice was made from. With `use_cudnn=True`, that is only cuDNN.
-    candidates: Sequence[Implementation] = ()
-
-    @property
-    def uses_cudnn(self) -> bool:
-        return self.chosen is not None and self.chosen.is_cudnn
-
-    @property
-    def is_slow(self) -> bool:
-        """Whether the call gets no GPU kernel, neither cuDNN nor another."""
-        return self.chosen is None or not self.chosen.is_gpu_kernel(self.spec)
-
-    @property
-    def description(self) -> str:
-        return self.chosen.description if self.chosen else "the generic loop"
-
-    def after_failure(self) -> "Decision":
-        """Chooses again, among the candidates that have not failed."""
-        rest = [each for each in self.candidates if each is not self.chosen]
-        chosen = select(self.spec, rest).chosen
-        return Decision(self.spec, chosen, self.blockers, rest)
-
-
-def select(spec: Spec, implementations: Sequence[Implementation]) -> Decision:
-    cudnn, blockers = None, list(spec.needs_cell)
+def select(
+    spec: Spec, implementations: Sequence[Implementation]
+) -> Implementation | None:
+    """Returns the first that takes the call, or `None` for the generic loop."""
     for each in implementations:
-        if each.name == "cudnn":
-            cudnn = each
-            for blocker in each.unsupported(spec):
-                if blocker not in blockers:
-                    blockers.append(blocker)
+        if may_run(each, spec) and not each.needs_autotuning:
+            if spec.requires_cudnn or each.is_worthwhile(spec):
+                return each
+    return None
 
-    if spec.requires_cudnn:
-        candidates = [each for each in implementations if each.is_cudnn]
-        return Decision(spec, None if blockers else cudnn, blockers, candidates)
-    if spec.needs_cell:
-        return Decision(spec, None, blockers)
-    for each in implementations:
-        accepts = not blockers if each is cudnn else each.accepts(spec)
-        if accepts and each.is_worthwhile(spec):
-            return Decision(spec, each, blockers, implementations)
-    return Decision(spec, None, blockers, implementations)
+
+def may_run(implementation: Implementation, spec: Spec) -> bool:
+    if spec.requires_cudnn and implementation.runtime != "cudnn":
+        return False
+    return not spec.needs_cell and implementation.accepts(spec)
+
+
+def is_slow(spec: Spec, chosen: Implementation | None) -> bool:
+    """Whether the call gets no GPU kernel, neither cuDNN nor another."""
+    if chosen is None or chosen.runtime == "loop":
+        return True
+    is_on_gpu = spec.has_gpu and spec.device in ("gpu", None)
+    return not (is_on_gpu or chosen.runtime == "cudnn")
+
+
+def description_of(chosen: Implementation | None) -> str:
+    return chosen.description if chosen else "the generic loop"

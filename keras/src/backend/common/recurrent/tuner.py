@@ -2,7 +2,6 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from keras.src.backend.common.recurrent.problem import Tensor
 from keras.src.backend.common.recurrent.rnn_call import RNNCall
 
 Run = Callable[[RNNCall], Any]
@@ -20,7 +19,7 @@ class Tuner:
         """False in deterministic mode, and where a timing would not apply."""
         raise NotImplementedError
 
-    def device(self, inputs: Tensor) -> str:
+    def device(self, call: RNNCall) -> str:
         """Where the call runs, by a name that `keras.device` takes."""
         raise NotImplementedError
 

@@ -1,24 +1,22 @@
 """The LSTM kernels of `jax.experimental.rnn`: cuDNN's, and MIOpen's."""
 
 import functools
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import jax
 from jax import numpy as jnp
 
-from keras.src.backend.common import cudnn
 from keras.src.backend.common.cudnn import Blocker
 from keras.src.backend.common.recurrent import limits
 from keras.src.backend.common.recurrent.masking import MaskOps
 from keras.src.backend.common.recurrent.masking import run_masked
-from keras.src.backend.common.recurrent.outcome import Outcome
-from keras.src.backend.common.recurrent.outcome import Runtime
-from keras.src.backend.common.recurrent.problem import Spec
-from keras.src.backend.common.recurrent.problem import Tensor
+from keras.src.backend.common.recurrent.rnn_call import BothResults
 from keras.src.backend.common.recurrent.rnn_call import RNNCall
 from keras.src.backend.common.recurrent.rnn_call import RNNResult
+from keras.src.backend.common.recurrent.runtime_record import Runtime
 from keras.src.backend.common.recurrent.select import Implementation
+from keras.src.backend.common.recurrent.spec import Spec
+from keras.src.backend.common.recurrent.spec import Tensor
 from keras.src.backend.jax.recurrent import devices
 from keras.src.backend.jax.recurrent import internals
 from keras.src.backend.jax.recurrent import shortcut
@@ -43,7 +41,7 @@ def _try_kernel() -> None:
 
 def _lower_both_passes() -> None:
     """Goes through every private name, short of compiling anything."""
-    lstm = GpuLSTM(Outcome(), "cudnn")
+    lstm = GpuLSTM.for_call(Spec("lstm", "float32"), "cudnn")
 
     def loss(operands: list[Tensor], lengths: Tensor) -> Tensor:
         return shortcut.run(lstm, operands, lengths)[0].sum()
@@ -55,7 +53,7 @@ def _lower_both_passes() -> None:
     traced.lower(lowering_platforms=(devices.kernel_platform(),))
 
 
-def _precision_blockers() -> list[Blocker]:
+def precision_blockers() -> list[Blocker]:
     precision = jax.config.jax_default_matmul_precision
     if precision not in ("default", "bfloat16", "F64_F64_F64"):
         return []
@@ -64,17 +62,7 @@ def _precision_blockers() -> list[Blocker]:
         "only in float32 or TF32."
     )
     fix = "Leave it unset, or use 'tensorfloat32' or 'float32'."
-    return [cudnn.environment_blocker("precision", message, fix)]
-
-
-def _kernel_blockers(spec: Spec) -> list[Blocker]:
-    blockers = limits.of_jax(spec)
-    if spec.cell_type == "lstm":
-        blockers += _precision_blockers()
-    if spec.masked and devices.is_rocm():
-        shape, limit = (spec.batch, spec.steps), "JAX gives MIOpen none"
-        blockers.append(cudnn.mask_blocker(shape, limit))
-    return blockers
+    return [Blocker("environment", "precision", message, fix)]
 
 
 def _read_steps(first: Tensor, steps: Tensor, index: Tensor) -> Tensor:
@@ -91,8 +79,8 @@ class Cudnn(Implementation):
     errors = (RuntimeError, TypeError, ValueError)
     is_bidirectional = True
 
-    def unsupported(self, spec: Spec) -> list[Blocker]:
-        return [*spec.vetoes, *_kernel_blockers(spec)]
+    def accepts(self, spec: Spec) -> bool:
+        return not spec.blockers
 
     def is_worthwhile(self, spec: Spec) -> bool:
         return limits.pays_on_jax(spec)
@@ -101,40 +89,40 @@ class Cudnn(Implementation):
         call = call.with_bias().with_tensors()
         if call.mask is not None:
             return run_masked(_MASK_OPS, call, self._run_padded)
-        if call.go_backwards:
+        if call.spec.go_backwards:
             call = call._replace(inputs=jnp.flip(call.inputs, 1))
-        return self._run_directions([call])[0]
+        y, states = self._run_directions([call])
+        last, keeps = states[0], call.spec.return_sequences
+        return last, y if keeps else last[:, None], states
 
-    def run_both(
-        self, forward: RNNCall, backward: RNNCall
-    ) -> Sequence[RNNResult]:
+    def run_both(self, forward: RNNCall, backward: RNNCall) -> BothResults:
         calls = [x.with_bias().with_tensors() for x in (forward, backward)]
-        return self._run_directions(calls)
+        y, states = self._run_directions(calls)
+        if not forward.spec.return_sequences:
+            y = jnp.concatenate(states[::2], 1)
+        return y, states
 
     def _run_padded(
         self, call: RNNCall, lengths: Tensor
     ) -> tuple[Tensor, list[Tensor]]:
-        return self._run_directions([call], lengths)[0][1:]
+        return self._run_directions([call], lengths)
 
     def _run_directions(
         self, calls: list[RNNCall], lengths: Tensor | None = None
-    ) -> list[RNNResult]:
-        x, outcome = calls[0].inputs, calls[0].outcome
+    ) -> tuple[Tensor, list[Tensor]]:
+        """Returns the whole sequence, and each direction's two states."""
+        x, spec = calls[0].inputs, calls[0].spec
         if lengths is None:
             lengths = jnp.full(len(x), x.shape[1], "int32")
-        lstm = GpuLSTM(outcome, self.runtime)
+        lstm = GpuLSTM.for_call(spec, self.runtime)
         flat = lstm.pack(calls)
         states = map(jnp.stack, zip(*(call.states for call in calls)))
-        is_open = isinstance(flat, jax.core.Tracer) and not outcome.required
+        is_open = isinstance(flat, jax.core.Tracer) and not spec.requires_cudnn
         if is_open and self.runtime == "cudnn":
             # Which of the two runs is only known when the trace is compiled.
-            outcome.ran("cudnn_or_loop")
+            spec.ran("cudnn_or_loop")
         y, h, c = lstm.run([x, *states, flat], lengths)
-        keeps = calls[0].return_sequences
-        return [
-            (h[d], outputs if keeps else h[d][:, None], [h[d], c[d]])
-            for d, outputs in enumerate(jnp.split(y, len(calls), 2))
-        ]
+        return y, [state[d] for d in range(len(calls)) for state in (h, c)]
 
 
 class Miopen(Cudnn):
@@ -142,7 +130,4 @@ class Miopen(Cudnn):
     is_bidirectional = False
 
     def accepts(self, spec: Spec) -> bool:
-        is_ruled_out = any(b.kind == "config" for b in spec.vetoes)
-        return devices.is_rocm() and not (
-            is_ruled_out or _kernel_blockers(spec)
-        )
+        return [blocker.code for blocker in spec.blockers] == ["amd_gpu"]

@@ -5,19 +5,12 @@ from typing import Any
 
 import jax
 
-from keras.src.backend.common.recurrent.problem import Tensor
+from keras.src.backend.common.recurrent.spec import Tensor
 
 
 @functools.cache
 def is_rocm() -> bool:
     return "rocm" in jax.devices()[0].client.platform_version.lower()
-
-
-@functools.cache
-def compute_capability() -> tuple[int, int] | None:
-    text = getattr(jax.devices()[0], "compute_capability", "")
-    major, _, minor = text.partition(".")
-    return (int(major), int(minor)) if minor.isdigit() else None
 
 
 def kernel_platform() -> str:

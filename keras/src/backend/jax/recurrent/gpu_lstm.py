@@ -9,38 +9,21 @@ from jax import numpy as jnp
 from jax.sharding import PartitionSpec
 
 from keras.src.backend.common import cudnn
-from keras.src.backend.common.recurrent.outcome import Outcome
-from keras.src.backend.common.recurrent.outcome import Runtime
-from keras.src.backend.common.recurrent.problem import Tensor
+from keras.src.backend.common.recurrent import limits
 from keras.src.backend.common.recurrent.rnn_call import RNNCall
+from keras.src.backend.common.recurrent.runtime_record import Runtime
+from keras.src.backend.common.recurrent.spec import Spec
+from keras.src.backend.common.recurrent.spec import Tensor
 from keras.src.backend.jax.recurrent import devices
 from keras.src.backend.jax.recurrent import loop
 from keras.src.backend.jax.recurrent import lstm_kernel
 from keras.src.backend.jax.recurrent import shortcut
 
-_VMAP = cudnn.input_blocker(
+_VMAP = cudnn.Blocker(
+    "input",
     "transform",
     "The call is under jax.vmap, for which cuDNN has no rule.",
     "Fold the mapped axis into the batch.",
-)
-
-# What the kernel computes, whatever the layer then makes of it.
-_SETTINGS = RNNCall(
-    "lstm",
-    inputs=None,
-    states=[],
-    mask=None,
-    kernel=None,
-    recurrent_kernel=None,
-    bias=None,
-    activation=jnp.tanh,
-    recurrent_activation=jax.nn.sigmoid,
-    reset_after=True,
-    return_sequences=True,
-    go_backwards=False,
-    unroll=False,
-    zero_output_for_mask=True,
-    dtype="float32",
 )
 
 
@@ -50,9 +33,25 @@ class GpuLSTM(NamedTuple):
     `h` and `c` have one entry for each direction.
     """
 
-    outcome: Outcome
+    spec: Spec
     runtime: Runtime
     output_count: int = 3
+
+    @classmethod
+    def for_call(cls, call: Spec, runtime: Runtime) -> "GpuLSTM":
+        """The kernel computes the same for any call, but tells its layers."""
+        spec = Spec(
+            "lstm",
+            "float32",
+            activation=jnp.tanh,
+            recurrent_activation=jax.nn.sigmoid,
+            return_sequences=True,
+            zero_output_for_mask=True,
+            label=call.label,
+            requires_cudnn=call.requires_cudnn,
+            records=call.records,
+        )
+        return cls(spec, runtime)
 
     def pack(self, calls: list[RNNCall]) -> Tensor:
         """The weights of all directions in the one buffer that it reads."""
@@ -94,19 +93,19 @@ class GpuLSTM(NamedTuple):
     def applies(self, site: shortcut.Site, is_forward: bool) -> bool:
         blocker = self._blocker(site)
         if is_forward and blocker:
-            self.outcome.fall_back(blocker)
+            self.spec.fall_back(blocker)
         elif is_forward:
-            self.outcome.ran(self.runtime)
+            self.spec.ran(self.runtime)
         return blocker is None
 
     def _blocker(self, site: shortcut.Site) -> cudnn.Blocker | None:
         if site.is_mapped:
             return _VMAP
         if list(site.platforms) != [devices.kernel_platform()]:
-            return cudnn.device_blocker(", ".join(site.platforms))
+            return limits.device_blocker(", ".join(site.platforms))
         # `jax.export` refuses the kernel, unless its caller turns that off.
-        if site.is_exported and not self.outcome.required:
-            return cudnn.export_blocker("jax.export")
+        if site.is_exported and not self.spec.requires_cudnn:
+            return limits.export_blocker("jax.export")
         return None
 
     def reference(self, operands: Any, fixed: Tensor) -> list[Tensor]:
@@ -123,7 +122,7 @@ class GpuLSTM(NamedTuple):
         for d in range(directions):
             bias = weights[2 * (directions + d)][0]
             tensors = [x, *weights[2 * d : 2 * d + 2], bias, h[d], c[d]]
-            call = _SETTINGS._replace(go_backwards=d == 1)
+            call = RNNCall(self.spec._replace(go_backwards=d == 1))
             _, y, final = loop.scan(call.with_operands(mask, tensors))
             outputs.append(jnp.flip(y, 1) if d == 1 else y)
             states.append(final)

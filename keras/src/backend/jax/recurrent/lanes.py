@@ -18,9 +18,9 @@ from jax import numpy as jnp
 
 from keras.src.backend.common.recurrent.cells import CellMath
 from keras.src.backend.common.recurrent.masking import blank_output
-from keras.src.backend.common.recurrent.problem import Tensor
 from keras.src.backend.common.recurrent.rnn_call import RNNCall
 from keras.src.backend.common.recurrent.rnn_call import RNNResult
+from keras.src.backend.common.recurrent.spec import Tensor
 from keras.src.backend.jax.recurrent import loop
 from keras.src.backend.jax.recurrent import shortcut
 
@@ -132,7 +132,7 @@ class _Lanes(NamedTuple):
 
     @property
     def output_count(self) -> int:
-        return 1 + self.settings.return_sequences
+        return 1 + self.settings.spec.return_sequences
 
     def applies(self, site: shortcut.Site, is_forward: bool) -> bool:
         return not site.is_mapped
@@ -146,7 +146,7 @@ class _Lanes(NamedTuple):
         # An idle lane reads a valid step. Padding may hold NaN, which would
         # reach the gradients even when multiplied by zero.
         idle_step = fixed[0].argmax() if saves else 0
-        plan = _make_plan(fixed[0], self.settings.go_backwards, idle_step)
+        plan = _make_plan(fixed[0], self.settings.spec.go_backwards, idle_step)
         run = functools.partial(self._forward, plan, saves)
         if saves:
             return run(operands, fixed)
@@ -170,7 +170,7 @@ class _Lanes(NamedTuple):
             new = self._step(
                 keep, drops, rows, _take(inputs, steps), weights, old
             )
-            outputs = [new[:, :units]] * self.settings.return_sequences
+            outputs = [new[:, :units]] * self.settings.spec.return_sequences
             return new, outputs + kept * saves
 
         def body(
@@ -186,7 +186,7 @@ class _Lanes(NamedTuple):
         carry = (first, [jnp.zeros_like(x) for x in shapes])
         widths = [_few_lanes(mask)] + [len(mask)] * saves
         states, buffers = _take_turns(plan, widths, body, carry, 1)
-        if self.settings.return_sequences:
+        if self.settings.spec.return_sequences:
             buffers[0] = self._read_outputs(plan, mask, buffers[0], first)
         return [states, *buffers, *plan * saves]
 
@@ -197,7 +197,7 @@ class _Lanes(NamedTuple):
         saved, plan = results[self.output_count : -5], _Plan(*results[-5:])
         flat, units = inputs.reshape(mask.size, -1), len(weights[1])
         d_outputs, d_first = [], 0
-        if self.settings.return_sequences:
+        if self.settings.spec.return_sequences:
             read = functools.partial(self._read_outputs, plan, mask)
             outputs = results[1].reshape(mask.size, units)
             *d_outputs, d_first = jax.vjp(read, outputs, first)[1](
@@ -241,10 +241,12 @@ class _Lanes(NamedTuple):
     ) -> Tensor:
         steps = _take(outputs, plan.slots)
         has_output = plan.slots >= 0
-        if self.settings.zero_output_for_mask:
-            has_output = mask[:, :: -1 if self.settings.go_backwards else 1]
+        if self.settings.spec.zero_output_for_mask:
+            has_output = mask[
+                :, :: -1 if self.settings.spec.go_backwards else 1
+            ]
         first = first[:, None, : outputs.shape[1]]
-        blank = blank_output(jnp, self.settings, first)
+        blank = blank_output(jnp, self.settings.spec, first)
         return jnp.where(has_output[..., None], steps, blank)
 
     def _step(

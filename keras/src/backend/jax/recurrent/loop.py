@@ -12,12 +12,12 @@ from keras.src.backend.common import AutocastScope
 from keras.src.backend.common.recurrent.cells import CellMath
 from keras.src.backend.common.recurrent.cells import has_keras_activations
 from keras.src.backend.common.recurrent.masking import blank_output
-from keras.src.backend.common.recurrent.problem import Spec
-from keras.src.backend.common.recurrent.problem import Tensor
-from keras.src.backend.common.recurrent.problem import static_size
 from keras.src.backend.common.recurrent.rnn_call import RNNCall
 from keras.src.backend.common.recurrent.rnn_call import RNNResult
 from keras.src.backend.common.recurrent.select import Implementation
+from keras.src.backend.common.recurrent.spec import Spec
+from keras.src.backend.common.recurrent.spec import Tensor
+from keras.src.backend.common.recurrent.spec import static_size
 from keras.src.backend.jax.recurrent import devices
 
 # Each compiled loop takes a few megabytes.
@@ -31,20 +31,24 @@ def scan(call: RNNCall, unroll: int = 1) -> RNNResult:
 
     # Under mixed precision, the weights are cast inside the step. That way
     # their gradients are summed in full precision, as in the generic loop.
-    shared = make_cell() if call.kernel.dtype == call.dtype else None
+    shared = make_cell() if call.kernel.dtype == call.spec.dtype else None
 
     def step(states: Any, scanned: Any) -> tuple[Any, Tensor]:
         (x, is_valid), cell = scanned, shared or make_cell()
         new, output = _step(cell, cell.project(x), is_valid, states)
-        return new, output if call.return_sequences else None
+        return new, output if call.spec.return_sequences else None
 
     valid = None if call.mask is None else call.mask.T[..., None]
     scanned = (call.inputs.swapaxes(0, 1), valid)
     states, outputs = jax.lax.scan(
-        step, call.states, scanned, reverse=call.go_backwards, unroll=unroll
+        step,
+        call.states,
+        scanned,
+        reverse=call.spec.go_backwards,
+        unroll=unroll,
     )
     if outputs is not None:
-        outputs = jnp.flip(outputs, 0) if call.go_backwards else outputs
+        outputs = jnp.flip(outputs, 0) if call.spec.go_backwards else outputs
         outputs = outputs.swapaxes(0, 1)
     return as_result(call, outputs, states)
 
@@ -60,7 +64,7 @@ def hoisted_scan(call: RNNCall) -> RNNResult:
         return _step(cell, projected, is_valid, states)
 
     inputs, mask = call.inputs, call.mask
-    if call.go_backwards:
+    if call.spec.go_backwards:
         inputs, mask = jax.tree.map(lambda x: jnp.flip(x, 1), (inputs, mask))
     valid = None if mask is None else mask.T[..., None]
     scanned = (cell.project(inputs).swapaxes(0, 1), valid)
@@ -80,15 +84,19 @@ def _step(
 
 
 def _output(call: RNNCall, is_valid: Tensor, new: Tensor, old: Tensor) -> Any:
-    return jnp.where(is_valid, new, blank_output(jnp, call, old))
+    return jnp.where(is_valid, new, blank_output(jnp, call.spec, old))
 
 
 def as_result(call: RNNCall, outputs: Tensor, states: Any) -> RNNResult:
     last = states[0]
-    if call.mask is not None and call.zero_output_for_mask:
-        is_valid = call.mask[:, 0 if call.go_backwards else -1, None]
+    if call.mask is not None and call.spec.zero_output_for_mask:
+        is_valid = call.mask[:, 0 if call.spec.go_backwards else -1, None]
         last = _output(call, is_valid, last, last)
-    return last, outputs if call.return_sequences else last[:, None], states
+    return (
+        last,
+        outputs if call.spec.return_sequences else last[:, None],
+        states,
+    )
 
 
 def run_compiled(function: Run, call: RNNCall, *options: Any) -> RNNResult:
@@ -96,9 +104,11 @@ def run_compiled(function: Run, call: RNNCall, *options: Any) -> RNNResult:
     with AutocastScope(None):
         weights = call.operands()[1:4]
         weights = jax.tree.map(backend.ops.convert_to_tensor, weights)
-    states = [backend.ops.convert_to_tensor(x, call.dtype) for x in call.states]
+    states = [
+        backend.ops.convert_to_tensor(x, call.spec.dtype) for x in call.states
+    ]
     operands = [call.inputs, *weights, *states]
-    if not has_keras_activations(call):
+    if not has_keras_activations(call.spec):
         return function(call.with_operands(call.mask, operands), *options)
     shape = tuple(map(static_size, call.inputs.shape))
     compiled = _compile(function, call.settings(), options, shape)
@@ -120,7 +130,7 @@ def _compile(function: Run, settings: RNNCall, options: Any, shape: Any) -> Run:
 
 
 def is_cacheable(spec: Spec) -> bool:
-    if spec.unroll or spec.is_empty or spec.context.export:
+    if spec.unroll or spec.is_empty or spec.export:
         return False
     return has_keras_activations(spec)
 
@@ -128,19 +138,19 @@ def is_cacheable(spec: Spec) -> bool:
 def _beats_generic_loop(spec: Spec) -> bool:
     # The gain is the cached compilation, which only an eager call needs. A
     # trace keeps the generic loop, the one that converters and debuggers know.
-    return is_cacheable(spec) and not spec.context.is_staged
+    return is_cacheable(spec) and not spec.is_staged
 
 
 class HoistedScan(Implementation):
-    """The scan that an unmasked GRU has always had, so a trace gets it too."""
+    """Keras without the table traces this scan for an unmasked GRU too."""
 
     name, description = "hoisted", "a scan"
 
     def is_worthwhile(self, spec: Spec) -> bool:
-        if spec.context.is_staged and not spec.stock_calls_backend:
+        if spec.is_staged and not spec.stock_calls_backend:
             return False
         # On a CPU, a wide batch gains nothing for the memory that this takes.
-        is_wide = spec.context.device == "cpu" and (spec.batch or 0) >= 32
+        is_wide = spec.device == "cpu" and (spec.batch or 0) >= 32
         if is_wide and not spec.training and _beats_generic_loop(spec):
             return False
         is_plain = not (spec.masked or spec.unroll or spec.drops_inside)
@@ -163,12 +173,8 @@ class Scan(Implementation):
 
 
 class UnrolledScan(Implementation):
-    """Only autotuning picks this one."""
-
     name, description = "unrolled", "a partly unrolled scan"
-
-    def is_worthwhile(self, spec: Spec) -> bool:
-        return False
+    needs_autotuning = True
 
     def run(self, call: RNNCall) -> RNNResult:
         return run_compiled(scan, call, 4)

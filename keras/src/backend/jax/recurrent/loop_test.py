@@ -8,6 +8,7 @@ from keras.src import layers
 from keras.src import testing
 from keras.src.backend import config
 from keras.src.backend.common.recurrent.rnn_call import RNNCall
+from keras.src.backend.common.recurrent.spec import Spec
 from keras.src.testing.gpu_test_case import twin_on_loop
 
 if config.backend() == "jax":
@@ -26,16 +27,12 @@ class ScanTest(testing.TestCase):
         layer = layers.GRU(2, return_sequences=True, use_cudnn=False, **options)
         x, mask = jax.numpy.array(X), jax.numpy.array(X[..., 0] > 0)
         expected = layer(x, mask=mask)
-        call = RNNCall(
-            *("gru", x, layer.get_initial_state(2), mask),
-            *layer.trainable_weights,
-            *(layer.activation, layer.recurrent_activation),
-            reset_after=True,
-            return_sequences=True,
-            unroll=False,
-            dtype="float32",
-            **options,
+        activations = (layer.activation, layer.recurrent_activation)
+        spec = Spec(
+            "gru", "float32", 2, *activations, return_sequences=True, **options
         )
+        states = layer.get_initial_state(2)
+        call = RNNCall(spec, x, *layer.trainable_weights, states, mask)
         self.assertAllClose(getattr(loop, name)(call)[1], expected, 1e-5)
 
 

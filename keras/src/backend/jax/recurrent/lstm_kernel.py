@@ -4,7 +4,7 @@ from typing import Any
 
 import jax
 
-from keras.src.backend.common.recurrent.problem import Tensor
+from keras.src.backend.common.recurrent.spec import Tensor
 from keras.src.backend.jax.recurrent import internals
 from keras.src.backend.jax.recurrent import old_lowering
 

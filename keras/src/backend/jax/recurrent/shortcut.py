@@ -18,7 +18,7 @@ from jax import numpy as jnp
 from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec
 
-from keras.src.backend.common.recurrent.problem import Tensor
+from keras.src.backend.common.recurrent.spec import Tensor
 from keras.src.backend.jax.recurrent import devices
 from keras.src.backend.jax.recurrent import internals
 

@@ -8,9 +8,9 @@ from keras.src import layers
 from keras.src import testing
 from keras.src.backend import config
 from keras.src.layers.rnn.glue import autotune
-from keras.src.layers.rnn.glue import dispatch
 from keras.src.testing.gpu_test_case import pretended_gpu
 from keras.src.testing.gpu_test_case import twin_on_loop
+from keras.src.testing.rnn_decision import decide
 from keras.src.testing.subprocess_utils import run_python
 
 if config.backend() == "jax":
@@ -145,10 +145,9 @@ class SkipPaddingTest(testing.TestCase):
         loop = skip_padding.SkipPadding()
 
         def ask(x, mask):
-            decision = dispatch.decide(layer, x, mask=mask)
-            self.assertNotIsInstance(decision.chosen, type(loop))
-            spec = decision.spec
-            answers.append(loop.accepts(spec) and loop.is_worth_timing(spec))
+            spec, chosen = decide(layer, x, mask=mask)
+            self.assertNotIsInstance(chosen, type(loop))
+            answers.append(loop.accepts(spec) and loop.is_worthwhile(spec))
 
         x, mask = jnp.ones((32, 50, 8)), jnp.ones((32, 50), bool)
         jax.eval_shape(ask, x, mask)

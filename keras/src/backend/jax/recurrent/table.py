@@ -3,12 +3,14 @@
 import jax
 
 from keras.src import backend
+from keras.src.backend.common import cudnn
 from keras.src.backend.common.cudnn import Blocker
+from keras.src.backend.common.recurrent import limits
 from keras.src.backend.common.recurrent.export_scope import get_export_format
-from keras.src.backend.common.recurrent.problem import Context
-from keras.src.backend.common.recurrent.problem import Tensor
-from keras.src.backend.common.recurrent.problem import static_size
 from keras.src.backend.common.recurrent.select import Table
+from keras.src.backend.common.recurrent.spec import Spec
+from keras.src.backend.common.recurrent.spec import Tensor
+from keras.src.backend.common.recurrent.spec import static_size
 from keras.src.backend.jax.recurrent import devices
 from keras.src.backend.jax.recurrent import internals
 from keras.src.backend.jax.recurrent.cudnn import Cudnn
@@ -32,18 +34,12 @@ class JaxTable(Table):
     )
     tuner = JaxTuner()
 
-    def describe(self, inputs: Tensor | None, mask: Tensor | None) -> Context:
+    def locate(self, spec: Spec, inputs: Tensor, mask: Tensor) -> Spec:
         has_gpu = backend.rnn._is_gpu_available()
-        machine = Context(
-            "gpu" if has_gpu else jax.default_backend(),
-            has_gpu,
-            compute_capability=devices.compute_capability(),
-            # `fit` and `predict` compile their steps.
-            is_staged=True,
-        )
+        device: str | None = "gpu" if has_gpu else jax.default_backend()
         if inputs is None:
-            return machine
-        device = machine.device
+            # `fit` and `predict` compile their steps.
+            return spec._replace(device=device, has_gpu=has_gpu, is_staged=True)
         if has_gpu and isinstance(inputs, jax.core.Tracer):
             device = None
         elif has_gpu:
@@ -56,13 +52,20 @@ class JaxTable(Table):
         export = get_export_format() or ("jax.export" if is_symbolic else None)
         is_staged = devices.is_staged(inputs)
         is_traced = any(isinstance(x, jax.core.Tracer) for x in (inputs, mask))
-        return machine._replace(
+        return spec._replace(
             device=device,
+            has_gpu=has_gpu,
             tracing=is_symbolic,
             export=export,
             is_staged=is_staged,
             has_values=not (is_staged or is_traced),
         )
+
+    def input_blockers(self, spec: Spec) -> list[Blocker]:
+        blockers = limits.of_jax(spec)
+        # JAX gives MIOpen no lengths.
+        has_no_lengths = spec.masked and devices.is_rocm()
+        return [*blockers, cudnn.MASK] if has_no_lengths else blockers
 
     def private_api_blockers(self) -> list[Blocker]:
         if backend.rnn._is_gpu_available():

@@ -5,8 +5,8 @@ from typing import Any
 
 import jax
 
-from keras.src.backend.common.recurrent.problem import Tensor
 from keras.src.backend.common.recurrent.rnn_call import RNNCall
+from keras.src.backend.common.recurrent.spec import Tensor
 from keras.src.backend.common.recurrent.tuner import Run
 from keras.src.backend.common.recurrent.tuner import Tuner
 
@@ -21,13 +21,13 @@ class JaxTuner(Tuner):
     def may_tune(self, call: RNNCall) -> bool:
         return not _DETERMINISTIC.search(os.environ.get("XLA_FLAGS", ""))
 
-    def device(self, inputs: Tensor) -> str:
+    def device(self, call: RNNCall) -> str:
         # A trace has no device yet, so it is tuned for the default one.
-        if isinstance(inputs, jax.core.Tracer):
+        if isinstance(call.inputs, jax.core.Tracer):
             default = jax.config.jax_default_device or jax.default_backend()
             platform = getattr(default, "platform", default)
         else:
-            platform = next(iter(inputs.devices())).platform
+            platform = next(iter(call.inputs.devices())).platform
         return f"{platform}:0"
 
     def prepare(
@@ -37,7 +37,10 @@ class JaxTuner(Tuner):
         def compiled(mask: Tensor, operands: Any) -> Any:
             def forward(operands: Any) -> list[Tensor]:
                 last, outputs, states = run(call.with_operands(mask, operands))
-                return [outputs if call.return_sequences else last, *states]
+                return [
+                    outputs if call.spec.return_sequences else last,
+                    *states,
+                ]
 
             if not training:
                 return forward(operands)

@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from keras.src.backend.common.recurrent.export_scope import get_export_format
-from keras.src.backend.common.recurrent.problem import Tensor
+from keras.src.backend.common.recurrent.spec import Tensor
 from keras.src.backend.tensorflow.recurrent import internals
 from keras.src.backend.tensorflow.recurrent.gradients import Function
 from keras.src.backend.tensorflow.recurrent.gradients import Passes

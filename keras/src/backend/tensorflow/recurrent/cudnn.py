@@ -2,16 +2,15 @@
 
 import tensorflow as tf
 
-from keras.src.backend.common.cudnn import Blocker
 from keras.src.backend.common.recurrent import limits
 from keras.src.backend.common.recurrent.masking import MaskOps
 from keras.src.backend.common.recurrent.masking import run_masked
-from keras.src.backend.common.recurrent.outcome import Runtime
-from keras.src.backend.common.recurrent.problem import Spec
-from keras.src.backend.common.recurrent.problem import Tensor
 from keras.src.backend.common.recurrent.rnn_call import RNNCall
 from keras.src.backend.common.recurrent.rnn_call import RNNResult
+from keras.src.backend.common.recurrent.runtime_record import Runtime
 from keras.src.backend.common.recurrent.select import Implementation
+from keras.src.backend.common.recurrent.spec import Spec
+from keras.src.backend.common.recurrent.spec import Tensor
 from keras.src.backend.tensorflow.recurrent import internals
 from keras.src.backend.tensorflow.recurrent.cudnn_op import CudnnOp
 from keras.src.backend.tensorflow.recurrent.gradients import Passes
@@ -37,19 +36,19 @@ class Cudnn(Implementation):
     runtime: Runtime = "cudnn"
     errors = (tf.errors.OpError,)
 
-    def unsupported(self, spec: Spec) -> list[Blocker]:
-        return [*spec.vetoes, *limits.of_tensorflow(spec)]
+    def accepts(self, spec: Spec) -> bool:
+        return not spec.blockers
 
     def run(self, call: RNNCall) -> RNNResult:
         call = call.with_tensors().with_bias()
         if call.mask is not None:
             return run_masked(_MASK_OPS, call, self._run_padded)
-        if call.go_backwards:
+        if call.spec.go_backwards:
             flipped = tf.reverse(call.inputs, [1])
-            call = call._replace(inputs=flipped, go_backwards=False)
+            call = call._replace(inputs=flipped).with_spec(go_backwards=False)
         y, states = self._run_padded(call, None)
         last = states[0]
-        return last, y if call.return_sequences else last[:, None], states
+        return last, y if call.spec.return_sequences else last[:, None], states
 
     def _run_padded(
         self, call: RNNCall, lengths: Tensor | None
@@ -59,14 +58,14 @@ class Cudnn(Implementation):
         operands = [call.inputs, op.pack(call), *states]
         operands = [tf.cast(operand, op.dtype) for operand in operands]
         if internals.is_forward_mode(operands):
-            call.outcome.fall_back(limits.TRANSFORMED)
+            call.spec.fall_back(limits.TRANSFORMED)
             _refuse_forward_mode_in_graph()
             results = op.loop(lengths, operands)
         elif call.inputs.shape[0] is None:
             results = _never_empty(self._place(op, call), lengths, operands)
         else:
             results = self._place(op, call)(lengths, operands)
-        y, *states = (tf.cast(result, call.dtype) for result in results)
+        y, *states = (tf.cast(result, call.spec.dtype) for result in results)
         return y, [tf.squeeze(state, 1) for state in states]
 
     def _place(self, op: Passes, call: RNNCall) -> Passes:
@@ -100,21 +99,16 @@ class OtherGpuKernel(Cudnn):
     """MIOpen, or what a plug-in such as Apple's registers for the same op."""
 
     name, description, runtime = "native", "the GPU's own RNN kernel", "fused"
-    tuning_key = "cudnn"
 
     def accepts(self, spec: Spec) -> bool:
-        if not spec.context.has_gpu or spec.cell_type == "simple":
+        codes = [blocker.code for blocker in spec.blockers]
+        if codes not in (["amd_gpu"], ["not_nvidia"]):
             return False
-        is_ruled_out = any(b.kind == "config" for b in spec.vetoes)
-        if is_ruled_out or limits.of_tensorflow(spec):
-            return False
-        return _has_other_kernel(spec)
+        return spec.cell_type != "simple" and _has_other_kernel(spec)
 
 
 def _has_other_kernel(spec: Spec) -> bool:
     build = tf.sysconfig.get_build_info()
-    if build["is_cuda_build"]:
-        return False
     dtype = "float32" if spec.dtype == "bfloat16" else spec.dtype
     return build["is_rocm_build"] or any(
         kernel.device_type == "GPU"

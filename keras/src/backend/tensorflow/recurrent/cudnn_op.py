@@ -4,8 +4,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from keras.src.backend.common.recurrent.problem import Tensor
+from keras.src.backend.common.cudnn_rules import activation_name
 from keras.src.backend.common.recurrent.rnn_call import RNNCall
+from keras.src.backend.common.recurrent.spec import Tensor
 from keras.src.backend.tensorflow.recurrent.gradients import Passes
 from keras.src.backend.tensorflow.recurrent.gradients import Tensors
 from keras.src.backend.tensorflow.recurrent.gradients import pullback
@@ -27,14 +28,16 @@ class CudnnOp(Passes):
         self.features = call.kernel.shape[0]
         self.units = call.recurrent_kernel.shape[0]
         # The op would cast `bfloat16` too, but then lose its reserve.
-        self.dtype = "float32" if call.dtype == "bfloat16" else call.dtype
+        self.dtype = (
+            "float32" if call.spec.dtype == "bfloat16" else call.spec.dtype
+        )
         # The op saves a reserve, and a byte in host memory that its CUDA kernel
         # never reads. Passing that through the GPU would make the host wait.
         is_cuda = tf.sysconfig.get_build_info()["is_cuda_build"]
         self.saved_dtypes = (self.dtype,) if is_cuda else (self.dtype, "int8")
-        self.mode: str = call.cell_type
-        if call.cell_type == "simple":
-            is_relu = call.activation.__name__ == "relu"
+        self.mode: str = call.spec.cell_type
+        if call.spec.cell_type == "simple":
+            is_relu = activation_name(call.spec.activation) == "relu"
             self.mode = "rnn_relu" if is_relu else "rnn_tanh"
 
     def pack(self, call: RNNCall) -> Tensor:
@@ -127,7 +130,7 @@ class CudnnOp(Passes):
         mask = tf.sequence_mask(_as_int32(lengths, x), tf.shape(x)[1])
         operands = [x, kernel, recurrent_kernel, bias]
         operands += [state[:, 0] for state in states]
-        return self.settings.with_operands(mask, operands)._replace(
+        return self.settings.with_operands(mask, operands).with_spec(
             return_sequences=True, zero_output_for_mask=True
         )
 

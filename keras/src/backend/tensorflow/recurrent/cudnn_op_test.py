@@ -5,6 +5,7 @@ from absl.testing import parameterized
 from keras.src import layers
 from keras.src.backend import config
 from keras.src.backend.common.recurrent.rnn_call import RNNCall
+from keras.src.backend.common.recurrent.spec import Spec
 from keras.src.testing.gpu_test_case import GPUTestCase
 from keras.src.testing.tensorflow_transforms import two_backward_passes
 
@@ -24,16 +25,8 @@ class SimulatedCudnnOpTest(GPUTestCase):
         layer.build(X.shape)
         x, lengths = tf.constant(X), tf.constant([4, 1, 2])
         states = [x[:, i : i + 1] for i in range(len(layer.state_size))]
-        call = RNNCall(
-            *(name.lower(), x, states, None, *layer.trainable_weights),
-            *(tf.tanh, tf.sigmoid),
-            reset_after=True,
-            return_sequences=True,
-            go_backwards=False,
-            unroll=False,
-            zero_output_for_mask=False,
-            dtype="float32",
-        ).with_tensors()
+        spec = Spec(name.lower(), "float32", 2, tf.tanh, tf.sigmoid)
+        call = RNNCall(spec, x, *layer.trainable_weights, states).with_tensors()
         op = CudnnOp(call)
         operands = [x, op.pack(call), *states]
         expected = op.loop(lengths, operands)

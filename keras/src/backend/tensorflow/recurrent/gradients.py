@@ -9,7 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from keras.src.backend.common.recurrent.problem import Tensor
+from keras.src.backend.common.recurrent.spec import Tensor
 from keras.src.backend.tensorflow.recurrent import internals
 
 Tensors = Sequence[Tensor]

@@ -7,11 +7,11 @@ from typing import Any
 import tensorflow as tf
 
 from keras.src.backend.common.recurrent.cells import has_keras_activations
-from keras.src.backend.common.recurrent.problem import Spec
-from keras.src.backend.common.recurrent.problem import Tensor
 from keras.src.backend.common.recurrent.rnn_call import RNNCall
 from keras.src.backend.common.recurrent.rnn_call import RNNResult
 from keras.src.backend.common.recurrent.select import Implementation
+from keras.src.backend.common.recurrent.spec import Spec
+from keras.src.backend.common.recurrent.spec import Tensor
 from keras.src.backend.tensorflow.recurrent import internals
 from keras.src.backend.tensorflow.recurrent.gradients import Function
 from keras.src.backend.tensorflow.recurrent.gradients import Passes
@@ -31,7 +31,10 @@ class LoopPasses(Passes):
     def loop(self, mask: Tensor, operands: Tensors) -> Tensors:
         last, y, states = run_loop(self.settings.with_operands(mask, operands))
         # Where `y` holds only the last step, tf2onnx fills it with all steps.
-        return [y if self.settings.return_sequences else last[:, None], *states]
+        return [
+            y if self.settings.spec.return_sequences else last[:, None],
+            *states,
+        ]
 
 
 class GraphLoop(Implementation):
@@ -44,16 +47,15 @@ class GraphLoop(Implementation):
         return has_keras_activations(spec) and not needs_steps
 
     def is_worthwhile(self, spec: Spec) -> bool:
-        context = spec.context
         # A trace keeps the generic loop, the one that converters know. Under a
         # tape, deriving a graph's second gradient would take seconds.
-        if context.is_staged or context.may_need_gradients:
+        if spec.is_staged or spec.may_need_gradients:
             return False
         # A debugger wants to see each op.
-        if context.intercepted or tf.config.functions_run_eagerly():
+        if spec.intercepted or tf.config.functions_run_eagerly():
             return False
         # A graph waits for worker threads, which a forked child does not have.
-        return context.device == "cpu" and os.getpid() == _FIRST_PROCESS
+        return spec.device == "cpu" and os.getpid() == _FIRST_PROCESS
 
     def function(self, settings: RNNCall) -> Function:
         """`(mask, operands) -> outputs, *states`, to be called in a graph."""
@@ -83,5 +85,5 @@ def _traced(
     return trace(
         loop.function(settings),
         tf.TensorSpec((None, None), "bool") if masked else None,
-        [tf.TensorSpec(shape, settings.dtype) for shape in shapes],
+        [tf.TensorSpec(shape, settings.spec.dtype) for shape in shapes],
     )

@@ -6,8 +6,8 @@ from keras.src import backend
 from keras.src import layers
 from keras.src import testing
 from keras.src.backend import config
-from keras.src.layers.rnn.glue import dispatch
 from keras.src.testing.gpu_test_case import twin_on_loop
+from keras.src.testing.rnn_decision import decide
 from keras.src.testing.tensorflow_transforms import forward_mode
 from keras.src.testing.tensorflow_transforms import gradient
 from keras.src.testing.tensorflow_transforms import graph
@@ -60,6 +60,6 @@ class GraphLoopTest(testing.TestCase):
     def test_a_trace_keeps_the_generic_loop(self):
         layer, chosen = layers.LSTM(3), []
         graph(
-            lambda x: chosen.append(dispatch.decide(layer, x).chosen)
+            lambda x: chosen.append(decide(layer, x)[1])
         ).get_concrete_function(tf.TensorSpec(X.shape))
         self.assertEqual(chosen, [None])

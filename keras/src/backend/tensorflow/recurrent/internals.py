@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from keras.src.backend.common.recurrent.private_api import PrivateApi
-from keras.src.backend.common.recurrent.problem import Tensor
+from keras.src.backend.common.recurrent.spec import Tensor
 
 api = PrivateApi(
     f"TensorFlow {tf.__version__}", "Install a TensorFlow from 2.16 to 2.22."

@@ -4,9 +4,9 @@ import tensorflow as tf
 
 from keras.src import backend
 from keras.src.backend.common.recurrent.cells import CellMath
-from keras.src.backend.common.recurrent.problem import Tensor
 from keras.src.backend.common.recurrent.rnn_call import RNNCall
 from keras.src.backend.common.recurrent.rnn_call import RNNResult
+from keras.src.backend.common.recurrent.spec import Tensor
 
 
 def run_loop(call: RNNCall) -> RNNResult:
@@ -22,10 +22,10 @@ def run_loop(call: RNNCall) -> RNNResult:
         step,
         call.inputs,
         [tf.ensure_shape(state, (None, units)) for state in call.states],
-        go_backwards=call.go_backwards,
+        go_backwards=call.spec.go_backwards,
         mask=call.mask,
-        zero_output_for_mask=call.zero_output_for_mask,
-        return_all_outputs=call.return_sequences,
+        zero_output_for_mask=call.spec.zero_output_for_mask,
+        return_all_outputs=call.spec.return_sequences,
     )
     return last, outputs, list(states)
 

@@ -12,9 +12,9 @@ import tensorflow as tf
 
 from keras.src.backend.common.recurrent.cells import CellMath
 from keras.src.backend.common.recurrent.masking import output_sources
-from keras.src.backend.common.recurrent.problem import Spec
-from keras.src.backend.common.recurrent.problem import Tensor
 from keras.src.backend.common.recurrent.rnn_call import RNNCall
+from keras.src.backend.common.recurrent.spec import Spec
+from keras.src.backend.common.recurrent.spec import Tensor
 from keras.src.backend.tensorflow.recurrent import internals
 from keras.src.backend.tensorflow.recurrent.by_device import SwappedIn
 from keras.src.backend.tensorflow.recurrent.gradients import Function
@@ -32,14 +32,15 @@ class PackedLoop(GraphLoop):
     """Only autotuning picks this: some converters cannot read its graph."""
 
     name, description = "packed_loop", "a loop that skips padding"
+    needs_autotuning = True
 
     def accepts(self, spec: Spec) -> bool:
-        is_on_cpu = spec.context.device == "cpu"
+        is_on_cpu = spec.device == "cpu"
         takes = is_on_cpu and spec.masked and spec.reset_after
         return takes and super().accepts(spec)
 
     def is_worthwhile(self, spec: Spec) -> bool:
-        return False
+        return True
 
     def function(self, settings: RNNCall) -> Function:
         saves = internals.could_possibly_record()
@@ -50,7 +51,7 @@ class _Packing:
     """Lays out all first valid steps, then all second ones, and so on."""
 
     def __init__(self, mask: Tensor, call: RNNCall) -> None:
-        mask = tf.reverse(mask, [1]) if call.go_backwards else mask
+        mask = tf.reverse(mask, [1]) if call.spec.go_backwards else mask
         ones = tf.cast(mask, "int32")
         seen = tf.cumsum(ones, 1)
         lengths = seen[:, -1]
@@ -64,13 +65,13 @@ class _Packing:
         # Where each step's output is, counted from 1. A 0 stands for zeros.
         firsts = tf.pad(ends - widths + 1, [[1, 0]])
         places = tf.gather(firsts, seen) + self.rank[:, None]
-        has_output = output_sources(tf, call, ones) > 0
+        has_output = output_sources(tf, call.spec, ones) > 0
         self.outputs = tf.where(has_output, places, 0)
         valid = tf.where(mask)
         packed = tf.math.invert_permutation(tf.gather_nd(places, valid) - 1)
         # The row and the time of each packed step.
         self.inputs = tf.gather(valid, packed)
-        if call.go_backwards:
+        if call.spec.go_backwards:
             last = tf.shape(mask, "int64")[1] - 1
             self.inputs = self.inputs * [1, -1] + [0, last]
 
@@ -128,7 +129,7 @@ class _Cell(CellMath):
 
     def __init__(self, call: RNNCall) -> None:
         super().__init__(call, tf.split, tf.concat)
-        self.is_gru, self.stacked = call.cell_type == "gru", []
+        self.is_gru, self.stacked = call.spec.cell_type == "gru", []
         kernels = [call.kernel, call.recurrent_kernel]
         size = sum(kernel.shape.num_elements() for kernel in kernels)
         if size > _WEIGHTS_PER_STEP * min(call.inputs.shape[1] or 128, 128):
@@ -161,9 +162,9 @@ class _PackedPasses(LoopPasses):
 
     def __init__(self, settings: RNNCall, saves: bool) -> None:
         super().__init__(settings)
-        self.sum_count = 2 if settings.cell_type == "gru" else 1
-        count = 2 if settings.cell_type == "simple" else 3
-        self.saved_dtypes = (settings.dtype,) * count * saves
+        self.sum_count = 2 if settings.spec.cell_type == "gru" else 1
+        count = 2 if settings.spec.cell_type == "simple" else 3
+        self.saved_dtypes = (settings.spec.dtype,) * count * saves
 
     def forward(self, mask: Tensor, operands: Tensors) -> Tensors:
         call = self.settings.with_operands(mask, operands)
@@ -179,9 +180,9 @@ class _PackedPasses(LoopPasses):
 
         inputs = tf.gather_nd(call.inputs, packing.inputs)
         ones = tf.ones_like(inputs[:, :1])
-        widths = saved + [units] * call.return_sequences
+        widths = saved + [units] * call.spec.return_sequences
         states, kept = packing.scan(step, [inputs, ones], call.states, widths)
-        if call.return_sequences:
+        if call.spec.return_sequences:
             y = tf.gather(tf.pad(kept[-1], [[1, 0], [0, 0]]), packing.outputs)
         else:
             y = tf.where(packing.outputs[:, -1:] > 0, states[0], 0)[:, None]
@@ -200,7 +201,7 @@ class _PackedPasses(LoopPasses):
         for tensor, size in zip(saved, [width] * n + [units] * 2):
             tensor.set_shape((None, size))
         count, sequences = len(saved), list(saved)
-        if call.return_sequences:
+        if call.spec.return_sequences:
             # Adds up the gradients of an output that padding repeats.
             shape = [tf.shape(packing.inputs)[0] + 1, units]
             sums = tf.scatter_nd(packing.outputs[..., None], dy, shape)

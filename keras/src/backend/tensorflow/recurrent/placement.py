@@ -2,11 +2,11 @@
 
 import tensorflow as tf
 
-from keras.src.backend.common import cudnn
 from keras.src.backend.common import in_symbolic_scope
-from keras.src.backend.common.recurrent.problem import Spec
+from keras.src.backend.common.recurrent import limits
 from keras.src.backend.common.recurrent.rnn_call import RNNCall
 from keras.src.backend.common.recurrent.rnn_call import RNNResult
+from keras.src.backend.common.recurrent.spec import Spec
 from keras.src.backend.tensorflow.recurrent import internals
 from keras.src.backend.tensorflow.recurrent.by_device import Branched
 from keras.src.backend.tensorflow.recurrent.by_device import SwappedIn
@@ -24,22 +24,22 @@ class CudnnByDevice(Cudnn):
     def run(self, call: RNNCall) -> RNNResult:
         # Keras without the table passes a layer with no bias to the backend,
         # which refuses it. So that layer's graph held a loop, and not the op.
-        had_op = call.stock_calls_backend and call.bias is not None
-        return super().run(call._replace(stock_calls_backend=had_op))
+        had_op = call.spec.stock_calls_backend and call.bias is not None
+        return super().run(call.with_spec(stock_calls_backend=had_op))
 
     def _place(self, op: Passes, call: RNNCall) -> Passes:
         if tf.executing_eagerly() or in_symbolic_scope():
             return op
-        if call.outcome.required:
+        if call.spec.requires_cudnn:
             if device := _non_gpu_scope():
-                call.outcome.fall_back(cudnn.device_blocker(device.lower()))
+                call.spec.fall_back(limits.device_blocker(device.lower()))
             return op
         if _is_in_input_pipeline() and _will_run_beside_gpu():
             # tf.data runs on the CPU every op that can run there, so a branch
             # would pick the loop. The bare op has to go to the GPU.
             return op
-        call.outcome.ran("cudnn_or_loop")
-        if call.stock_calls_backend or internals.could_possibly_record():
+        call.spec.ran("cudnn_or_loop")
+        if call.spec.stock_calls_backend or internals.could_possibly_record():
             return Branched(KERNEL_DEVICE, op)
         # Tools such as tf2onnx cannot read a branch. They have always been able
         # to convert this call, which Keras without the table traces as a loop.

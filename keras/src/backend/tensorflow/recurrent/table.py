@@ -1,13 +1,12 @@
-import functools
-
 import tensorflow as tf
 
 from keras.src import backend
 from keras.src.backend.common.cudnn import Blocker
+from keras.src.backend.common.recurrent import limits
 from keras.src.backend.common.recurrent.export_scope import get_export_format
-from keras.src.backend.common.recurrent.problem import Context
-from keras.src.backend.common.recurrent.problem import Tensor
 from keras.src.backend.common.recurrent.select import Table
+from keras.src.backend.common.recurrent.spec import Spec
+from keras.src.backend.common.recurrent.spec import Tensor
 from keras.src.backend.tensorflow.recurrent import internals
 from keras.src.backend.tensorflow.recurrent import placement
 from keras.src.backend.tensorflow.recurrent.cudnn import OtherGpuKernel
@@ -28,46 +27,40 @@ class TensorFlowTable(Table):
     )
     tuner = TensorFlowTuner()
 
-    def describe(self, inputs: Tensor | None, mask: Tensor | None) -> Context:
+    def locate(self, spec: Spec, inputs: Tensor, mask: Tensor) -> Spec:
         has_gpu = backend.rnn._is_gpu_available()
-        context = Context(
-            None if has_gpu else "cpu",
-            has_gpu,
-            compute_capability=_compute_capability(),
+        spec = spec._replace(
+            device=None if has_gpu else "cpu",
+            has_gpu=has_gpu,
             export=get_export_format(),
             # `fit` and `predict` trace their steps.
             is_staged=True,
         )
         if inputs is None or internals.api.blockers:
-            return context
+            return spec
         if tf.executing_eagerly():
             scope = internals.eager_context().device_name
-            context = context._replace(is_staged=False)
+            spec = spec._replace(is_staged=False)
         else:
             # The probe leaves an op in the graph, and only a GPU needs it.
             scope = tf.constant(0.0).device if has_gpu else ""
             is_saved = internals.in_save_context() and "tf_saved_model"
-            context = context._replace(
+            spec = spec._replace(
                 xla=internals.is_xla_graph(tf.compat.v1.get_default_graph()),
-                export=context.export or is_saved or None,
+                export=spec.export or is_saved or None,
             )
         if device := scope and tf.DeviceSpec.from_string(scope).device_type:
             is_gpu = has_gpu and device == placement.KERNEL_DEVICE
             device = "gpu" if is_gpu else device.lower()
-        return context._replace(
-            device=device or context.device,
+        return spec._replace(
+            device=device or spec.device,
             # `tf.debugging.enable_check_numerics` installs such a callback.
             intercepted=bool(internals.eager_context().op_callbacks),
             may_need_gradients=internals.could_possibly_record(),
         )
 
+    def input_blockers(self, spec: Spec) -> list[Blocker]:
+        return limits.of_tensorflow(spec)
+
     def private_api_blockers(self) -> list[Blocker]:
         return internals.api.blockers
-
-
-@functools.cache
-def _compute_capability() -> tuple[int, int] | None:
-    for gpu in tf.config.get_visible_devices("GPU"):
-        details = tf.config.experimental.get_device_details(gpu)
-        return details.get("compute_capability")
-    return None

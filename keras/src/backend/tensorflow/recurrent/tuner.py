@@ -3,9 +3,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from keras.src import backend
-from keras.src.backend.common.recurrent.problem import Tensor
 from keras.src.backend.common.recurrent.rnn_call import RNNCall
+from keras.src.backend.common.recurrent.spec import Tensor
 from keras.src.backend.common.recurrent.tuner import Run
 from keras.src.backend.common.recurrent.tuner import Tuner
 from keras.src.backend.tensorflow.recurrent import internals
@@ -24,8 +23,8 @@ class TensorFlowTuner(Tuner):
         tensors = [tf.convert_to_tensor(x) for x in operands]
         return not internals.is_forward_mode(tensors)
 
-    def device(self, inputs: Tensor) -> str:
-        device = backend.rnn.table.describe(inputs, None).device
+    def device(self, call: RNNCall) -> str:
+        device = call.spec.device
         has_gpu = tf.config.list_logical_devices("GPU")
         return f"{(device or ('gpu' if has_gpu else 'cpu')).upper()}:0"
 
@@ -35,7 +34,10 @@ class TensorFlowTuner(Tuner):
         def graph(mask: Tensor, operands: Tensors) -> Tensors:
             def forward() -> list[Tensor]:
                 last, outputs, states = run(call.with_operands(mask, operands))
-                return [outputs if call.return_sequences else last, *states]
+                return [
+                    outputs if call.spec.return_sequences else last,
+                    *states,
+                ]
 
             # Under any tape, a loop would spend time on saving its steps.
             if not training:

@@ -6,10 +6,10 @@ from typing import Any
 import tensorflow as tf
 
 from keras.src import backend
-from keras.src.backend.common.recurrent.problem import GATES
-from keras.src.backend.common.recurrent.problem import Spec
-from keras.src.backend.common.recurrent.problem import Tensor
 from keras.src.backend.common.recurrent.rnn_call import RNNCall
+from keras.src.backend.common.recurrent.spec import GATES
+from keras.src.backend.common.recurrent.spec import Spec
+from keras.src.backend.common.recurrent.spec import Tensor
 from keras.src.backend.tensorflow.recurrent.by_device import SwappedIn
 from keras.src.backend.tensorflow.recurrent.gradients import Function
 from keras.src.backend.tensorflow.recurrent.gradients import Tensors
@@ -46,17 +46,15 @@ class XlaLoop(GraphLoop):
     """Only autotuning picks this: compiling takes seconds for each shape."""
 
     name, description = "xla_loop", "a loop that XLA compiles"
+    needs_autotuning = True
 
     def is_worthwhile(self, spec: Spec) -> bool:
-        return False
-
-    def is_worth_timing(self, spec: Spec) -> bool:
         # With an open length, XLA would compile again for almost every batch.
         if not (spec.steps and spec.features and tf.test.is_built_with_xla()):
             return False
         inputs = (spec.batch or 32) * (spec.features + spec.units)
         work = inputs * spec.units * GATES[spec.cell_type]
-        return spec.context.has_gpu or work <= _MOST_XLA_WORK
+        return spec.has_gpu or work <= _MOST_XLA_WORK
 
     def function(self, settings: RNNCall) -> Function:
         if backend.rnn._is_gpu_available():

@@ -10,8 +10,8 @@ from keras.src import models
 from keras.src import testing
 from keras.src.backend import config
 from keras.src.layers.rnn.glue import autotune
-from keras.src.layers.rnn.glue import dispatch
 from keras.src.testing.gpu_test_case import twin_on_loop
+from keras.src.testing.rnn_decision import decide
 from keras.src.testing.tensorflow_transforms import gradient
 from keras.src.testing.tensorflow_transforms import graph
 
@@ -47,9 +47,9 @@ class XlaLoopTest(testing.TestCase):
     def test_is_timed_for_small_calls_of_fixed_length(self, shape, expected):
         layer, specs = layers.LSTM(3), []
         graph(
-            lambda x: specs.append(dispatch.decide(layer, x).spec)
+            lambda x: specs.append(decide(layer, x)[0])
         ).get_concrete_function(tf.TensorSpec(shape))
-        self.assertEqual(xla_loop.XlaLoop().is_worth_timing(*specs), expected)
+        self.assertEqual(xla_loop.XlaLoop().is_worthwhile(*specs), expected)
 
     def test_xla_runs_both_passes(self):
         runs, under_xla = [], xla_loop.XlaPasses._under_xla

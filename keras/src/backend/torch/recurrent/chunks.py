@@ -5,10 +5,10 @@ from collections.abc import Callable
 import torch
 
 from keras.src.backend.common.recurrent.chunking import run_in_chunks
-from keras.src.backend.common.recurrent.problem import Spec
-from keras.src.backend.common.recurrent.problem import Tensor
 from keras.src.backend.common.recurrent.rnn_call import RNNCall
 from keras.src.backend.common.recurrent.rnn_call import RNNResult
+from keras.src.backend.common.recurrent.spec import Spec
+from keras.src.backend.common.recurrent.spec import Tensor
 
 # Limits rows * steps * units in one chunk. The gates and other temporaries are
 # about 8 times as large, so a chunk needs about 8 MB in float32.
@@ -33,7 +33,7 @@ def slots_per_chunk(call: RNNCall) -> int:
     """The limit on rows * steps in a chunk."""
     features, units = len(call.kernel), len(call.recurrent_kernel)
     elements = CHUNK_ELEMENTS * 3 // 4
-    if call.return_sequences:
+    if call.spec.return_sequences:
         # The result is large anyway, so its chunks can be larger too.
         returned = call.inputs.shape[:2].numel() * units
         elements = 2 * CHUNK_ELEMENTS + returned // 8
@@ -64,8 +64,8 @@ def run(
     else:
         last, outputs, states = _run_chunks(run_whole, call, size)
     # A trace must hold the same ops with and without gradients.
-    is_shared = is_tracing or call.reads_states or last.requires_grad
-    if is_shared and not call.return_sequences:
+    is_shared = is_tracing or call.spec.reads_states or last.requires_grad
+    if is_shared and not call.spec.return_sequences:
         # Changing the output in place must not change the state, which the
         # caller or the backward pass may still read.
         last = last.clone()
@@ -75,7 +75,7 @@ def run(
 def _run_chunks(
     run_whole: Callable[[RNNCall], RNNResult], call: RNNCall, size: int
 ) -> RNNResult:
-    each, sequence = call._replace(reads_states=True), None
+    each, sequence = call.with_spec(reads_states=True), None
 
     def run_one(
         inputs: Tensor, states: list[Tensor], mask: Tensor
@@ -92,6 +92,10 @@ def _run_chunks(
 
     operands = (call.inputs, call.states, call.mask)
     last, outputs, states = run_in_chunks(
-        run_one, call, operands, size, keep if call.return_sequences else None
+        run_one,
+        call.spec,
+        operands,
+        size,
+        keep if call.spec.return_sequences else None,
     )
     return last, outputs if sequence is None else sequence, states

@@ -1,17 +1,18 @@
 """Runs torch's RNN ops on a CPU: oneDNN for an LSTM, or else a loop in C++."""
 
 import functools
+from collections.abc import Sequence
 
 import torch
 
 from keras.src.backend.common.recurrent import limits
-from keras.src.backend.common.recurrent.outcome import Runtime
-from keras.src.backend.common.recurrent.problem import GATES
-from keras.src.backend.common.recurrent.problem import Spec
-from keras.src.backend.common.recurrent.problem import Tensor
 from keras.src.backend.common.recurrent.rnn_call import RNNCall
 from keras.src.backend.common.recurrent.rnn_call import RNNResult
+from keras.src.backend.common.recurrent.runtime_record import Runtime
 from keras.src.backend.common.recurrent.select import Implementation
+from keras.src.backend.common.recurrent.spec import GATES
+from keras.src.backend.common.recurrent.spec import Spec
+from keras.src.backend.common.recurrent.spec import Tensor
 from keras.src.backend.torch.recurrent import chunks
 from keras.src.backend.torch.recurrent import fork
 from keras.src.backend.torch.recurrent import native
@@ -25,7 +26,6 @@ _MAX_WEIGHTS = 2**21
 
 class CpuKernel(Implementation):
     name, description = "cpu_kernel", "torch's CPU kernel"
-    tuning_key = native.TUNING_KEY
     runtime: Runtime = "fused"
     errors = native.ERRORS
 
@@ -39,7 +39,7 @@ class CpuKernel(Implementation):
 
     def run(self, call: RNNCall) -> RNNResult:
         call = call.with_tensors()
-        if call.cell_type != "lstm" or call.dtype != "float32":
+        if call.spec.cell_type != "lstm" or call.spec.dtype != "float32":
             return chunks.run(functools.partial(native.run, _run_cpp), call)
         run_dense = functools.partial(_run_onednn, lstm_weights(call))
         run_whole = functools.partial(native.run, run_dense)
@@ -48,11 +48,10 @@ class CpuKernel(Implementation):
 
 def is_plain_call(spec: Spec) -> bool:
     """Whether this is an eager call in full precision on a CPU."""
-    context = spec.context
     return (
-        context.device == "cpu"
+        spec.device == "cpu"
         and spec.dtype in ("float32", "float64")
-        and not (context.tracing or context.transformed or context.intercepted)
+        and not (spec.tracing or spec.transformed or spec.intercepted)
         and not spec.is_empty
         and fork.may_use_threads()
     )
@@ -62,7 +61,7 @@ def has_op(spec: Spec) -> bool:
     return (
         is_plain_call(spec)
         and not limits.overflows_on_padding(spec)
-        and native.computes_cell(spec)
+        and not spec.is_blocked_by("config")
     )
 
 
@@ -78,7 +77,7 @@ def op_pays_off(spec: Spec) -> bool:
     # The op makes up to four copies of the inputs, and two of the weights.
     if not chunks.can_afford_copies(spec, 4):
         return False
-    if weights > _MAX_WEIGHTS and not spec.context.may_need_gradients:
+    if weights > _MAX_WEIGHTS and not spec.may_need_gradients:
         return False
     # These are nanoseconds, fitted on one x86 CPU. Only their ratios matter.
     if not reaches_onednn(spec):
@@ -87,30 +86,30 @@ def op_pays_off(spec: Spec) -> bool:
     if steps < 8 and weights >= 2**16:
         return False
     saved_each_step = 25_000 + weights * (0.04 + 0.008 * batch)
-    passes = 3 if spec.context.may_need_gradients else 1
+    passes = 3 if spec.may_need_gradients else 1
     each_call = passes * 60_000 + 2.7 * weights
     return passes * steps * saved_each_step >= steps.bit_count() * each_call
 
 
 def _tight_loop_is_faster(spec: Spec) -> bool:
     """The tight loop skips padding, and trains faster than the C++ loop."""
-    if not spec.context.has_values:
+    if not spec.has_values:
         return False
     size = (spec.batch or 0) * spec.units
     if reaches_onednn(spec):
         return spec.masked and size >= 512
     is_small = size * (spec.steps or 0) < 2**13
-    return not is_small and (spec.masked or spec.context.may_need_gradients)
+    return not is_small and (spec.masked or spec.may_need_gradients)
 
 
-def _run_cpp(call: RNNCall, steps: Tensor) -> list[Tensor]:
+def _run_cpp(call: RNNCall, steps: Tensor) -> Sequence[Tensor]:
     states = [state[None] for state in call.states]
-    return native.call_op(call, [steps], states, native.weights_of(call))
+    return native.call_op(call.spec, steps, states, native.weights_of(call))
 
 
 def _run_onednn(
     weights: list[Tensor], call: RNNCall, steps: Tensor
-) -> list[Tensor]:
+) -> Sequence[Tensor]:
     """Pads the rows and splits the steps, so that oneDNN sees few shapes.
 
     oneDNN keeps about 0.5 MB for each shape that it has seen, up to 1,024.
@@ -125,11 +124,11 @@ def _run_onednn(
         sizes.append(_power_of_two_within(min(count, longest)))
         count -= sizes[-1]
     if len(sizes) == 1 and not spare:
-        return native.call_op(call, [steps], states, weights)
+        return native.call_op(call.spec, steps, states, weights)
 
     outputs = []
     for part in steps.split(sizes):
-        output, *states = native.call_op(call, [part], states, weights)
+        output, *states = native.call_op(call.spec, part, states, weights)
         outputs.append(output[:, :rows])
     return [torch.cat(outputs), *(state[:, :rows] for state in states)]
 

@@ -1,45 +1,74 @@
 """Runs torch's RNN ops on a GPU, with cuDNN or without it."""
 
+import functools
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 
-from keras.src.backend.common.cudnn import Blocker
-from keras.src.backend.common.recurrent import limits
-from keras.src.backend.common.recurrent.outcome import Runtime
-from keras.src.backend.common.recurrent.problem import Spec
-from keras.src.backend.common.recurrent.problem import Tensor
+from keras.src.backend.common import in_stateless_scope
+from keras.src.backend.common.cudnn import KERNELS
+from keras.src.backend.common.recurrent.rnn_call import BothResults
 from keras.src.backend.common.recurrent.rnn_call import RNNCall
 from keras.src.backend.common.recurrent.rnn_call import RNNResult
+from keras.src.backend.common.recurrent.runtime_record import Runtime
 from keras.src.backend.common.recurrent.select import Implementation
+from keras.src.backend.common.recurrent.spec import STATE_COUNTS
+from keras.src.backend.common.recurrent.spec import Spec
+from keras.src.backend.common.recurrent.spec import Tensor
+from keras.src.backend.torch.ops import core
 from keras.src.backend.torch.recurrent import chunks
 from keras.src.backend.torch.recurrent import flat_weights
 from keras.src.backend.torch.recurrent import native
 from keras.src.backend.torch.recurrent import second_order
+from keras.src.backend.torch.recurrent.flat_weights import had_kernel
+from keras.src.backend.torch.recurrent.loop import run_loop
 
 # A shorter chunk would spend more time launching kernels than running them.
 _MIN_CHUNK_STEPS = 256
+# With these blockers, torch's op still runs on the GPU, but without cuDNN.
+_NO_CUDNN = ("amd_gpu", "disabled", "dtype", "no_cuda", "no_gpu")
 
 
 class Cudnn(Implementation):
     name, description = "cudnn", "cuDNN"
-    tuning_key = native.TUNING_KEY
     runtime: Runtime = "cudnn"
     errors = native.ERRORS
     is_bidirectional = True
 
-    def unsupported(self, spec: Spec) -> list[Blocker]:
-        return [*spec.vetoes, *limits.of_torch(spec)]
+    def accepts(self, spec: Spec) -> bool:
+        return not spec.blockers
 
     def run(self, call: RNNCall) -> RNNResult:
-        if call.mask is None:
-            return _run_unmasked([call.with_tensors()])[0]
-        return chunks.run(_run_masked, call, chunk_steps)
+        if call.mask is not None:
+            return chunks.run(_run_masked, call, _chunk_steps)
+        spec, inputs = call.spec, call.inputs
+        states = [state.unsqueeze(0) for state in _read(call.states, inputs)]
+        inputs = inputs.flip(1) if spec.go_backwards else inputs
+        output, *states = _run_op(spec, inputs, states, call.weights)
+        if not spec.return_sequences:
+            output = output.squeeze(0)
+        elif output.requires_grad and not had_kernel(spec, call.bias):
+            # cuDNN's backward pass reads the original.
+            output = output.clone()
+        if not spec.reads_states:
+            return output, output, []
+        states = [state.squeeze(0) for state in states]
+        if spec.return_sequences:
+            return output.select(1, -1), output, states
+        return output, output.unsqueeze(1), states
 
-    def run_both(
-        self, forward: RNNCall, backward: RNNCall
-    ) -> Sequence[RNNResult]:
-        return _run_unmasked([forward.with_tensors(), backward.with_tensors()])
+    def run_both(self, forward: RNNCall, backward: RNNCall) -> BothResults:
+        spec, inputs = forward.spec, forward.inputs
+        states = [torch.stack(x) for x in zip(forward.states, backward.states)]
+        weights = forward.weights + backward.weights
+        output, *states = _run_op(spec, inputs, states, weights)
+        # Either way the result is a new tensor, as a concatenation would be.
+        if spec.return_sequences:
+            output = output.clone(memory_format=torch.contiguous_format)
+        else:
+            output = torch.cat(output.unbind(), 1)
+        return output, [state[i] for i in (0, 1) for state in states]
 
 
 class OtherGpuKernel(Cudnn):
@@ -49,59 +78,86 @@ class OtherGpuKernel(Cudnn):
     description = "MIOpen, or torch's own GPU kernel"
 
     def accepts(self, spec: Spec) -> bool:
-        if spec.context.device != "gpu":
+        if spec.device != "gpu" or not spec.blockers:
             return False
-        has_cudnn = spec.context.has_gpu and torch.backends.cudnn.enabled
-        if has_cudnn and not (torch.version.hip or _lacks_dtype(spec)):
-            return False
-        return native.computes_cell(spec) and not limits.of_torch(spec)
+        is_float = spec.dtype in KERNELS["torch"].dtypes
+        return is_float and all([b.code in _NO_CUDNN for b in spec.blockers])
 
 
-def _lacks_dtype(spec: Spec) -> bool:
-    return any([blocker.code == "dtype" for blocker in spec.vetoes])
-
-
-@torch.compiler.assume_constant_result
-def has_bfloat16_kernel() -> bool:
-    return (
-        torch.cuda.is_available()
-        and (torch.backends.cudnn.version() or 0) >= 91300
-        and torch.cuda.get_device_capability()[0] >= 8
-    )
-
-
-def chunk_steps(call: RNNCall) -> int:
+def _chunk_steps(call: RNNCall) -> int:
     """A mask needs chunks, because handling it copies the sequence."""
     return max(_MIN_CHUNK_STEPS, chunks.steps_per_chunk(call))
 
 
-def _run_unmasked(calls: list[RNNCall]) -> list[RNNResult]:
-    """Runs one direction, or both.
+def _run_op(
+    spec: Spec, inputs: Tensor, states: list[Tensor], weights: Sequence[Any]
+) -> Sequence[Tensor]:
+    """Runs one direction or both, with no mask.
 
-    A small layer's GPU waits for the host, so every op that is saved here
-    makes the whole call faster.
+    Returns the sequence or else the last output, and the states if the layer
+    reads them. All but the sequence have an axis for directions. A small
+    layer's GPU waits for the host, so each op saved here speeds up the call.
     """
-    call, is_both = calls[0], len(calls) == 2
-    inputs = call.inputs.flip(1) if call.go_backwards else call.inputs
-    if is_both:
-        states = [torch.stack(x) for x in zip(call.states, calls[1].states)]
-    else:
-        states = [state.unsqueeze(0) for state in call.states]
-    weights = flat_weights.for_cudnn(calls)
-    outputs, *states = native.call_op(call, [inputs], states, weights, True)
-    results = [
-        native.result_of(call, sequence, states, direction)
-        for direction, sequence in enumerate(
-            outputs.chunk(2, 2) if is_both else [outputs]
+    if not states:
+        zeros = inputs.new_zeros(
+            (len(weights) // 3, inputs.shape[0], spec.units)
         )
-    ]
-    return second_order.attach(calls, results)
+        states = [zeros] * STATE_COUNTS[spec.cell_type]
+    weights = _read(weights, inputs)
+    flat = flat_weights.for_cudnn(spec, weights)
+    results = _wanted(spec, *native.call_op(spec, inputs, states, flat, True))
+    if not results[0].requires_grad:
+        return results
+    on_loop = functools.partial(_on_loop, spec, len(states))
+    return second_order.attach(results, on_loop, [inputs, *states, *weights])
+
+
+def _read(operands: Sequence[Any], inputs: Tensor) -> list[Tensor]:
+    """Is `convert_to_tensor`, but quick where there is nothing to convert."""
+    dtype, device, values = inputs.dtype, inputs.device, []
+    may_be_replaced = bool(operands) and in_stateless_scope()
+    for operand in operands:
+        is_stored = type(operand) is core.Variable and not may_be_replaced
+        value = operand._value if is_stored else operand
+        if operand is not None and not (
+            torch.is_tensor(value)
+            and (value.dtype, value.device) == (dtype, device)
+        ):
+            value = core.convert_to_tensor(operand, dtype)
+        values.append(value)
+    return values
+
+
+def _wanted(spec: Spec, sequence: Tensor, *states: Tensor) -> list[Tensor]:
+    if not spec.reads_states:
+        return [sequence if spec.return_sequences else states[0]]
+    # The caller may change the output in place, and the state must not follow.
+    return [sequence if spec.return_sequences else states[0].clone(), *states]
+
+
+def _on_loop(spec: Spec, count: int, operands: list[Tensor]) -> list[Tensor]:
+    """Does what `_run_op` does, with ordinary ops."""
+    inputs, states, weights = (
+        operands[0],
+        operands[1:][:count],
+        operands[1:][count:],
+    )
+    sequences, finals = [], []
+    for i in range(len(weights) // 3):
+        call = RNNCall(spec._replace(go_backwards=i == 1))
+        own = [inputs, *weights[3 * i :][:3], *[state[i] for state in states]]
+        _, sequence, final = run_loop(call.with_operands(None, own))
+        sequences.append(sequence.flip(1) if i else sequence)
+        finals.append(final)
+    stacked = map(torch.stack, zip(*finals))
+    return _wanted(spec, torch.cat(sequences, 2), *stacked)
 
 
 def _run_masked(call: RNNCall) -> RNNResult:
-    return second_order.attach([call], [native.run(_run_dense, call)])[0]
+    return second_order.for_result(call, native.run(_run_dense, call))
 
 
-def _run_dense(call: RNNCall, steps: Tensor) -> list[Tensor]:
+def _run_dense(call: RNNCall, steps: Tensor) -> Sequence[Tensor]:
     states = [state[None] for state in call.states]
-    return native.call_op(call, [steps], states, flat_weights.for_cudnn([call]))
+    weights = flat_weights.for_cudnn(call.spec, call.weights)
+    return native.call_op(call.spec, steps, states, weights)

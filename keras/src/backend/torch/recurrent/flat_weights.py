@@ -3,77 +3,77 @@
 Given any other layout, torch warns and then makes such a copy itself.
 """
 
+import functools
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 
-from keras.src.backend.common.recurrent.problem import Tensor
-from keras.src.backend.common.recurrent.rnn_call import RNNCall
+from keras.src.backend.common.recurrent.spec import Spec
+from keras.src.backend.common.recurrent.spec import Tensor
+from keras.src.backend.torch.recurrent import internals
 
 
-def for_cudnn(calls: Sequence[RNNCall]) -> Sequence[Tensor]:
+def had_kernel(spec: Spec, bias: Tensor | None) -> bool:
+    """Whether Keras without the table gives this call to cuDNN too.
+
+    If not, the caller may rely on what the loop gave: outputs that it may
+    change in place, and gradients that are contiguous.
+    """
+    return spec.stock_calls_backend and bias is not None and not spec.masked
+
+
+def for_cudnn(spec: Spec, weights: Sequence[Tensor]) -> list[Tensor]:
     """Returns two matrices and two biases for each direction.
 
-    They are views of a buffer that holds all matrices, and then all biases.
+    `weights` has each direction's kernel, recurrent kernel and bias.
     """
-    weights = [w for c in calls for w in (c.kernel, c.recurrent_kernel, c.bias)]
-    is_gru = calls[0].cell_type == "gru"
-    if torch.is_grad_enabled():
-        return _Flattened.apply(is_gru, *weights)
-    return _flatten(is_gru, weights)
-
-
-def _flatten(is_gru: bool, weights: Sequence[Tensor]) -> tuple[Tensor, ...]:
-    matrices = [weight for i, weight in enumerate(weights) if i % 3 < 2]
-    biases, width = weights[2::3], weights[0].shape[1]
-    sizes = [matrix.numel() for matrix in matrices] + [width] * len(matrices)
-    # The buffer's zeros stand for the biases that the cell does not have.
-    parts = weights[0].new_zeros(sum(sizes)).split_with_sizes(sizes)
-    views = []
-    for i, bias in enumerate(biases):
-        for j in (2 * i, 2 * i + 1):
-            views.append(parts[j].view(width, -1))
-            _copy_gates(is_gru, matrices[j].T, 0, views[-1])
-        slots = parts[len(matrices) + 2 * i :][:2]
+    slots, order = _slots(weights), None
+    if spec.cell_type == "gru":
+        # A tensor that is made under a dispatch mode may be a fake one.
+        make = _gru_order if spec.has_values else _gru_order.__wrapped__
+        order = make(spec.units, weights[0].device)
+    transpose = torch.t if had_kernel(spec, weights[2]) else transposed
+    for i in range(len(weights) // 3):
+        kernel, recurrent_kernel, bias = weights[3 * i : 3 * i + 3]
+        sources = [transpose(kernel), transpose(recurrent_kernel)]
         if bias is not None:
-            for source, slot in zip(bias if is_gru else [bias], slots):
-                _copy_gates(is_gru, source, 0, slot)
-        views += slots
-    return tuple(views)
+            sources += [bias] if order is None else bias.unbind()
+        for source, slot in zip(sources, slots[4 * i :]):
+            if order is None:
+                slot.copy_(source)
+            else:
+                slot.index_copy_(0, order, source)
+    return slots
 
 
-def _copy_gates(
-    is_gru: bool, source: Tensor, axis: int, out: Tensor | None = None
-) -> Tensor:
+def transposed(weight: Tensor) -> Tensor:
+    if weight.requires_grad and torch.is_grad_enabled():
+        # This copies nothing, and makes the weight's gradient contiguous.
+        weight = weight.flatten().view_as(weight)
+    return weight.T
+
+
+def _slots(weights: Sequence[Tensor]) -> list[Tensor]:
+    """Returns parts of one buffer, with all matrices before all biases."""
+    directions, (features, width) = len(weights) // 3, weights[0].shape
+    sizes = [width * features, width * weights[1].shape[0]] * directions
+    sizes += [width] * 2 * directions
+    # Autograd does not see that these are views. So it takes a copy to one of
+    # them for a plain copy, and sends the gradient straight back.
+    with internals.without_autograd():
+        # The zeros stand for the biases that the cell does not have.
+        parts = weights[0].new_zeros(sum(sizes)).split_with_sizes(sizes)
+        slots = []
+        for i in range(0, 2 * directions, 2):
+            slots += [parts[i].view(width, -1), parts[i + 1].view(width, -1)]
+            slots += parts[2 * directions + i :][:2]
+    return slots
+
+
+@functools.lru_cache(maxsize=64)
+def _gru_order(units: int, device: torch.device) -> Tensor:
     """Keras and cuDNN have a GRU's first two gates in opposite orders."""
-    if is_gru:
-        first, second, third = source.chunk(3, axis)
-        return torch.cat([second, first, third], axis, out=out)
-    return source.contiguous() if out is None else out.copy_(source)
-
-
-class _Flattened(torch.autograd.Function):
-    """One node for autograd, where the same ops would record about ten."""
-
-    @staticmethod
-    def forward(ctx: Any, is_gru: bool, *weights: Tensor) -> Any:
-        ctx.is_gru = is_gru
-        ctx.set_materialize_grads(False)
-        return _flatten(is_gru, weights)
-
-    @staticmethod
-    def backward(ctx: Any, *seeds: Tensor) -> Any:
-        is_gru, needed = ctx.is_gru, ctx.needs_input_grad[1:]
-        if seeds[0] is None:
-            # `second_order` has sent this backward pass through the loop.
-            return (None,) * (1 + len(needed))
-        gradients = []
-        for i in range(0, len(seeds), 4):
-            kernel, recurrent_kernel, *biases = seeds[i : i + 4]
-            bias = torch.stack(biases) if is_gru else biases[0]
-            gradients += [kernel.T, recurrent_kernel.T, bias]
-        return None, *[
-            _copy_gates(is_gru, gradient, -1) if is_needed else None
-            for gradient, is_needed in zip(gradients, needed)
-        ]
+    # Autograd refuses to save a tensor that was made in inference mode.
+    with torch.inference_mode(False):
+        rows = torch.arange(3 * units, device="cpu").view(3, units)
+        return rows[[1, 0, 2]].flatten().to(device)

@@ -4,7 +4,7 @@ from absl.testing import parameterized
 from keras.src import layers
 from keras.src import testing
 from keras.src.backend import config
-from keras.src.backend.common.recurrent.rnn_call import RNNCall
+from keras.src.backend.common.recurrent.spec import Spec
 
 if config.backend() == "torch":
     import torch
@@ -14,11 +14,9 @@ if config.backend() == "torch":
 OPS = {"LSTM": "lstm", "GRU": "gru", "SimpleRNN": "rnn_tanh"}
 
 
-def call_of(layer, name):
-    """Only a call's weights and its cell type matter here."""
-    weights = [weight.value for weight in layer.weights] + [None]
-    blank = RNNCall(name.lower(), *[None] * 14)
-    return blank.with_operands(None, [None, *weights[:3]])
+def weights_of(layer):
+    weights = (layer.cell.kernel, layer.cell.recurrent_kernel, layer.cell.bias)
+    return [None if weight is None else weight.value for weight in weights]
 
 
 @pytest.mark.skipif(config.backend() != "torch", reason="torch only")
@@ -37,8 +35,12 @@ class FlatWeightsTest(testing.TestCase):
         weights = [weight.value for weight in layer.weights]
         x = torch.randn(2, 4, 5, device=weights[0].device)
 
-        directions = (layer.forward_layer, layer.backward_layer)
-        views = flat_weights.for_cudnn([call_of(d, name) for d in directions])
+        cell_type = name.lower().removesuffix("rnn")
+        spec = Spec(cell_type, "float32", 3, stock_calls_backend=False)
+        both = weights_of(layer.forward_layer) + weights_of(
+            layer.backward_layer
+        )
+        views = flat_weights.for_cudnn(spec, both)
         address = views[0].untyped_storage().data_ptr()
         for view in sorted(views, key=lambda view: -view.ndim):
             self.assertEqual(view.data_ptr(), address)

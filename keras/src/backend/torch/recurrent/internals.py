@@ -63,6 +63,20 @@ GLOBAL_HOOKS = [
 ]
 
 
+class _Identity(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: torch.Tensor) -> torch.Tensor:
+        return x
+
+
+def bare_apply(function: Any) -> Any:
+    """Returns `function.apply`, less the time it spends on `torch.func`."""
+    return super(torch.autograd.Function, function).apply  # type: ignore[misc]
+
+
+API.works("Function.apply", lambda: bare_apply(_Identity)(_zeros()))
+
+
 def _enter(context: Any) -> None:
     with context():
         pass

@@ -4,12 +4,13 @@ from typing import Any
 
 import torch
 
+from keras.src.backend.common import cudnn_rules
 from keras.src.backend.common.recurrent.cells import CellMath
 from keras.src.backend.common.recurrent.masking import output_sources
-from keras.src.backend.common.recurrent.problem import Spec
 from keras.src.backend.common.recurrent.rnn_call import RNNCall
 from keras.src.backend.common.recurrent.rnn_call import RNNResult
 from keras.src.backend.common.recurrent.select import Implementation
+from keras.src.backend.common.recurrent.spec import Spec
 from keras.src.backend.torch.recurrent import chunks
 from keras.src.backend.torch.recurrent import fork
 
@@ -20,7 +21,7 @@ class Loop(Implementation):
     name, description = "loop", "a slower Python loop"
 
     def is_worthwhile(self, spec: Spec) -> bool:
-        if spec.context.device != "cpu" or spec.context.tracing:
+        if spec.device != "cpu" or spec.tracing:
             return True
         # The generic loop multiplies float16 matrices in float32, which is
         # several times faster on most CPUs.
@@ -34,24 +35,23 @@ class Loop(Implementation):
 
 
 def _replaces_generic_loop(spec: Spec) -> bool:
-    """For any other call, Keras itself has run a loop just like this one."""
+    """Whether Keras without the table gives this call the generic loop."""
     return spec.masked or not (spec.stock_calls_backend and spec.reset_after)
 
 
 def may_copy_inputs(spec: Spec) -> bool:
     """The generic loop keeps no copy of the inputs for its backward pass."""
-    if spec.context.may_need_gradients and _replaces_generic_loop(spec):
+    if spec.may_need_gradients and _replaces_generic_loop(spec):
         return chunks.can_afford_copies(spec, 2)
     return True
 
 
 def activation_name(activation: Any) -> str:
     """Its name if it is one of `keras.activations`, and `""` if not."""
+    # Elsewhere, a name such as `hard_sigmoid` may stand for another formula.
     module = getattr(activation, "__module__", None)
     is_keras = module == "keras.src.activations.activations"
-    # `functools.wraps` gives a user's function the module and name of another.
-    is_keras = is_keras and not hasattr(activation, "__wrapped__")
-    return getattr(activation, "__name__", "") if is_keras else ""
+    return (is_keras and cudnn_rules.activation_name(activation)) or ""
 
 
 def _native(activation: Any) -> Any:
@@ -60,9 +60,9 @@ def _native(activation: Any) -> Any:
 
 
 def run_loop(call: RNNCall) -> RNNResult:
-    call = call._replace(
-        activation=_native(call.activation),
-        recurrent_activation=_native(call.recurrent_activation),
+    call = call.with_spec(
+        activation=_native(call.spec.activation),
+        recurrent_activation=_native(call.spec.recurrent_activation),
     )
     cell = CellMath(call, torch.chunk, torch.cat)
     inputs, valid = call.inputs.transpose(0, 1), None
@@ -73,7 +73,7 @@ def run_loop(call: RNNCall) -> RNNResult:
         inputs = torch.where(valid, inputs, 0)
     # Indexing each step instead would make the backward pass quadratic.
     steps = cell.project(inputs).unbind(0)
-    if call.go_backwards:
+    if call.spec.go_backwards:
         steps = steps[::-1]
         valid = None if valid is None else valid.flip(0)
 
@@ -84,13 +84,13 @@ def run_loop(call: RNNCall) -> RNNResult:
             is_valid = valid[t]
             new = [torch.where(is_valid, *pair) for pair in zip(new, states)]
         states = new
-        if call.return_sequences:
+        if call.spec.return_sequences:
             outputs.append(states[0])
 
     last = states[0]
     sequence = torch.stack(outputs) if outputs else None
     if valid is not None:
-        sources = output_sources(torch, call, valid.transpose(0, 1).long())
+        sources = output_sources(torch, call.spec, valid.transpose(0, 1).long())
         has_source = (sources > 0).transpose(0, 1).contiguous()
         last = torch.where(has_source[-1], last, 0)
         if sequence is not None:

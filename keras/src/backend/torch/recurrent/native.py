@@ -6,75 +6,50 @@ from collections.abc import Sequence
 
 import torch
 
-from keras.src.backend.common import cudnn
-from keras.src.backend.common.recurrent import limits
+from keras.src.backend.common.cudnn_rules import activation_name
 from keras.src.backend.common.recurrent.masking import MaskOps
 from keras.src.backend.common.recurrent.masking import run_masked
-from keras.src.backend.common.recurrent.problem import Spec
-from keras.src.backend.common.recurrent.problem import Tensor
 from keras.src.backend.common.recurrent.rnn_call import RNNCall
 from keras.src.backend.common.recurrent.rnn_call import RNNResult
+from keras.src.backend.common.recurrent.spec import Spec
+from keras.src.backend.common.recurrent.spec import Tensor
 from keras.src.backend.torch.recurrent import internals
+from keras.src.backend.torch.recurrent.flat_weights import transposed
 
-# Autotuning's name for the op on any device. Each call has only one device, so
-# the implementations with this name never compete.
-TUNING_KEY = "dense"
 # What an op raises when it fails.
 ERRORS: tuple[type[Exception], ...] = (RuntimeError, TypeError, ValueError)
 # Gets a call and its time-major inputs, and runs every step of every row.
 # Returns time-major outputs, and then the states with an axis for directions.
-RunDense = Callable[[RNNCall, Tensor], list[Tensor]]
-
-
-def computes_cell(spec: Spec) -> bool:
-    """Whether the ops compute the same equations as the layer's cell."""
-    return not spec.drops_inside and not cudnn.config_blockers(
-        spec.activation,
-        spec.recurrent_activation,
-        spec.unroll,
-        cell_type=spec.cell_type,
-        reset_after=spec.reset_after,
-        native=(torch.tanh, torch.sigmoid),
-    )
+RunDense = Callable[[RNNCall, Tensor], Sequence[Tensor]]
 
 
 def weights_of(call: RNNCall) -> list[Tensor]:
     """Two matrices and two biases, transposed and with torch's gate order."""
     weights = call.with_bias().operands()[1:4]
-    if call.cell_type == "gru":
+    if call.spec.cell_type == "gru":
         gates = [weight.chunk(3, -1) for weight in weights]
         weights = [torch.cat([r, z, n], -1) for z, r, n in gates]
         return [weights[0].T, weights[1].T, *weights[2]]
-    matrices = [_transposed(weight) for weight in weights[:2]]
+    matrices = [transposed(weight) for weight in weights[:2]]
     return [*matrices, weights[2], torch.zeros_like(weights[2])]
 
 
-def _transposed(weight: Tensor) -> Tensor:
-    if weight.requires_grad and torch.is_grad_enabled():
-        # This copies nothing, and makes the weight's gradient contiguous.
-        weight = weight.flatten().view_as(weight)
-    return weight.T
-
-
 def call_op(
-    call: RNNCall,
-    inputs: Sequence[Tensor],
+    spec: Spec,
+    inputs: Tensor,
     states: Sequence[Tensor],
     weights: Sequence[Tensor],
     batch_first: bool = False,
-) -> list[Tensor]:
-    """`inputs` holds the steps, or packed data and its sizes."""
-    name: str = call.cell_type
+) -> Sequence[Tensor]:
+    name: str = spec.cell_type
     if name == "simple":
-        name = "rnn_relu" if limits.is_relu(call.activation) else "rnn_tanh"
+        name = f"rnn_{activation_name(spec.activation)}"
     has_biases, layers, dropout = True, 1, 0.0
     is_training, is_bidirectional = torch.is_grad_enabled(), len(weights) > 4
-    flags = [has_biases, layers, dropout, is_training, is_bidirectional]
-    if len(inputs) == 1:
-        flags.append(batch_first)
+    flags = (has_biases, layers, dropout, is_training, is_bidirectional)
     states = [state.contiguous() for state in states]
     hidden = states if name == "lstm" else states[0]
-    return list(internals.rnn_op(name)(*inputs, hidden, weights, *flags))
+    return internals.rnn_op(name)(inputs, hidden, weights, *flags, batch_first)
 
 
 def _read_steps(first: Tensor, steps: Tensor, index: Tensor) -> Tensor:
@@ -94,9 +69,9 @@ def run(run_dense: RunDense, call: RNNCall) -> RNNResult:
         run_padded = functools.partial(_run_padded, run_dense)
         return run_masked(MASK_OPS, call, run_padded)
     steps = call.inputs.transpose(0, 1)
-    steps = steps.flip(0) if call.go_backwards else steps
+    steps = steps.flip(0) if call.spec.go_backwards else steps
     outputs, *states = run_dense(call, steps)
-    return result_of(call, outputs.transpose(0, 1), states)
+    return _result_of(call, outputs.transpose(0, 1), states)
 
 
 def _run_padded(
@@ -105,23 +80,20 @@ def _run_padded(
     outputs = run_dense(call, call.inputs.transpose(0, 1))[0]
     rows = torch.arange(len(lengths), device=lengths.device)
     states = [outputs[lengths - 1, rows]]
-    if call.cell_type == "lstm" and call.reads_states:
+    if call.spec.cell_type == "lstm" and call.spec.reads_states:
         states.append(_carry_after(call, outputs, lengths))
     return outputs.transpose(0, 1), states
 
 
-def result_of(
-    call: RNNCall, sequence: Tensor, states: list[Tensor], direction: int = 0
+def _result_of(
+    call: RNNCall, sequence: Tensor, states: list[Tensor]
 ) -> RNNResult:
-    """`sequence` is batch-major, and `states` have an axis for directions.
-
-    What a caller gets is a copy, because it may be changed in place.
-    """
-    if call.reads_states:
-        states = [state[direction].clone() for state in states]
+    """What a caller gets is a copy, because it may be changed in place."""
+    if call.spec.reads_states:
+        states = [state[0].clone() for state in states]
     else:
-        states = [states[0][direction]]
-    if not call.return_sequences:
+        states = [states[0][0]]
+    if not call.spec.return_sequences:
         last = states[0].clone()
         return last, last[:, None], states
     if sequence.requires_grad:

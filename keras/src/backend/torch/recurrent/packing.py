@@ -7,9 +7,9 @@ import numpy as np
 import torch
 
 from keras.src.backend.common.recurrent.masking import output_sources
-from keras.src.backend.common.recurrent.problem import Tensor
 from keras.src.backend.common.recurrent.rnn_call import RNNCall
 from keras.src.backend.common.recurrent.rnn_call import RNNResult
+from keras.src.backend.common.recurrent.spec import Tensor
 
 Array = Any
 # Limits the inputs that are copied at once, to 512 KB in float32.
@@ -35,8 +35,10 @@ class Packing:
         if call.mask is None:
             self.sizes = [batch] * steps
             return
-        self._valid = call.mask.numpy()[:, :: -1 if call.go_backwards else 1]
-        self._is_reversed = call.go_backwards
+        self._valid = call.mask.numpy()[
+            :, :: -1 if call.spec.go_backwards else 1
+        ]
+        self._is_reversed = call.spec.go_backwards
         self.lengths = self._valid.sum(1)
         self.order = np.argsort(-self.lengths, kind="stable")
         self.rank = np.argsort(self.order)
@@ -114,16 +116,16 @@ class Packing:
         shape = (self.steps, self.batch, -1)
         if self.is_dense:
             states = [h[-self.batch - 1 : -1].clone() for h in histories]
-            if not call.return_sequences:
+            if not call.spec.return_sequences:
                 return states[0], states[0][:, None], states
             outputs = histories[0][self.batch : -1].view(shape).clone()
             return states[0], outputs.transpose(0, 1), states
 
         ends = self._starts[self.lengths] + self.rank
         states = [_take(history, ends) for history in histories]
-        if not call.return_sequences:
+        if not call.spec.return_sequences:
             return self.last_only(call, states)
-        sources = output_sources(np, call, self._valid).T
+        sources = output_sources(np, call.spec, self._valid).T
         blank = len(histories[0]) - 1
         index = np.where(sources > 0, self._starts[sources] + self.rank, blank)
         outputs = _take(histories[0], index.ravel()).view(shape)
@@ -131,7 +133,7 @@ class Packing:
 
     def last_only(self, call: RNNCall, states: list[Tensor]) -> RNNResult:
         """The result of a call that returns no sequence."""
-        has_source = output_sources(np, call, self._valid)[:, -1:] > 0
+        has_source = output_sources(np, call.spec, self._valid)[:, -1:] > 0
         last = torch.where(torch.from_numpy(has_source), states[0], 0)
         return last, last[:, None], states
 

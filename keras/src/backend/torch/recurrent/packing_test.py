@@ -5,6 +5,7 @@ from absl.testing import parameterized
 from keras.src import testing
 from keras.src.backend import config
 from keras.src.backend.common.recurrent.rnn_call import RNNCall
+from keras.src.backend.common.recurrent.spec import Spec
 
 if config.backend() == "torch":
     import torch
@@ -12,7 +13,7 @@ if config.backend() == "torch":
     from keras.src.backend.torch.recurrent.packing import Packing
 
 MASK = np.array([[0, 1, 0], [1, 1, 1], [0, 0, 0], [1, 0, 1]], bool)
-BLANK = RNNCall(*[None] * 15)._replace(return_sequences=True)
+BLANK = RNNCall(Spec("lstm", "float32", return_sequences=True))
 
 
 @pytest.mark.skipif(config.backend() != "torch", reason="torch only")
@@ -23,9 +24,8 @@ class PackingTest(testing.TestCase):
     )
     def test_there_and_back(self, go_backwards, slots, rows):
         x = torch.arange(1.0, 13).view(4, 3, 1)
-        call = BLANK._replace(
-            inputs=x, mask=torch.tensor(MASK), go_backwards=go_backwards
-        )
+        call = BLANK._replace(inputs=x, mask=torch.tensor(MASK))
+        call = call.with_spec(go_backwards=go_backwards)
         packing = Packing(call)
         ((_, packed),) = packing.blocks(x)
         self.assertEqual(packing.sizes, [3, 2, 1])

@@ -4,55 +4,49 @@ An ordinary backward pass goes through the kernel. One that will itself be
 differentiated, or is batched, runs the call again on the loop instead.
 """
 
+from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
-from keras.src.backend.common.recurrent.problem import Tensor
 from keras.src.backend.common.recurrent.rnn_call import RNNCall
 from keras.src.backend.common.recurrent.rnn_call import RNNResult
+from keras.src.backend.common.recurrent.spec import Tensor
 from keras.src.backend.torch.recurrent import internals
 from keras.src.backend.torch.recurrent.loop import run_loop
 
+# Computes some outputs from their operands, with ordinary ops.
+Recompute = Callable[[list[Tensor]], list[Tensor]]
 
-def attach(calls: list[RNNCall], results: list[RNNResult]) -> list[RNNResult]:
-    """Wraps the results of one call, or of both directions of a layer."""
-    if not any([result[2][0].requires_grad for result in results]):
-        return results
-    has_sequences, reads_states = (
-        calls[0].return_sequences,
-        calls[0].reads_states,
-    )
-    count = len(calls[0].operands())
+
+def attach(
+    outputs: list[Tensor], recompute: Recompute, operands: list[Tensor]
+) -> Sequence[Tensor]:
+    """Returns `outputs`, with `recompute` kept for a pass that needs it."""
+    apply = internals.bare_apply(_Either)
+    return apply(recompute, len(outputs), *outputs, *operands)
+
+
+def for_result(call: RNNCall, result: RNNResult) -> RNNResult:
+    """Does the same for the parts of a call's result that the layer reads."""
+    spec, mask, (last, _, unread) = call.spec, call.mask, result
+    if not unread[0].requires_grad:
+        return result
     # Only autograd may hold the operands, so that it can free them.
-    bare = [call.with_operands(call.mask, [None] * count) for call in calls]
+    bare = call.with_operands(mask, [None] * 4)
 
     def read_parts(result: RNNResult) -> list[Tensor]:
-        output = result[1] if has_sequences else result[0]
-        return [output, *result[2]] if reads_states else [output]
+        output = result[1] if spec.return_sequences else result[0]
+        return [output, *result[2]] if spec.reads_states else [output]
 
     def recompute(operands: list[Tensor]) -> list[Tensor]:
-        outputs = []
-        for i, call in enumerate(bare):
-            call = call.with_operands(call.mask, operands[i * count :][:count])
-            last, sequence, states = run_loop(call)
-            sequence = sequence.flip(1) if i else sequence
-            outputs += read_parts((last, sequence, states))
-        return outputs
+        return read_parts(run_loop(bare.with_operands(mask, operands)))
 
-    outputs = [part for result in results for part in read_parts(result)]
-    operands = [operand for call in calls for operand in call.operands()]
-    outputs = _Either.apply(recompute, len(outputs), *outputs, *operands)
-    attached, width = [], len(outputs) // len(calls)
-    for i, (last, _, unread) in enumerate(results):
-        y, *states = outputs[i * width :][:width]
-        if not has_sequences:
-            attached.append((y, y[:, None], states or unread))
-        elif reads_states:
-            attached.append((y[:, 0 if i else -1], y, states))
-        else:
-            attached.append((last, y, unread))
-    return attached
+    y, *states = attach(read_parts(result), recompute, call.operands())
+    if not spec.return_sequences:
+        return y, y[:, None], states or unread
+    return y[:, -1] if states else last, y, states or unread
 
 
 class _Either(torch.autograd.Function):
@@ -63,7 +57,7 @@ class _Either(torch.autograd.Function):
         ctx.recompute = recompute
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(*tensors[count:])
-        return tuple(output.detach() for output in tensors[:count])
+        return tuple([output.detach() for output in tensors[:count]])
 
     @staticmethod
     def backward(ctx: Any, *seeds: Tensor) -> Any:

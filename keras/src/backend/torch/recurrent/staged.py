@@ -7,11 +7,11 @@ those steps, but they overwrite the carry, so the layer must not return it.
 import numpy as np
 import torch
 
-from keras.src.backend.common.recurrent.outcome import Runtime
-from keras.src.backend.common.recurrent.problem import Spec
 from keras.src.backend.common.recurrent.rnn_call import RNNCall
 from keras.src.backend.common.recurrent.rnn_call import RNNResult
+from keras.src.backend.common.recurrent.runtime_record import Runtime
 from keras.src.backend.common.recurrent.select import Implementation
+from keras.src.backend.common.recurrent.spec import Spec
 from keras.src.backend.torch.recurrent import chunks
 from keras.src.backend.torch.recurrent import cpu
 from keras.src.backend.torch.recurrent import native
@@ -55,7 +55,7 @@ class StagedKernel(Implementation):
     def accepts(self, spec: Spec) -> bool:
         return (
             spec.masked
-            and spec.context.has_values
+            and spec.has_values
             and not spec.reads_states
             and cpu.reaches_onednn(spec)
             and cpu.has_op(spec)
@@ -95,9 +95,9 @@ class StagedKernel(Implementation):
             x.index_fill_(0, torch.from_numpy(np.flatnonzero(~is_valid)), 0)
             states = [state[:, :rows] for state in states]
             y, *states = native.call_op(
-                call, [x.view(steps, rows, -1)], states, weights
+                call.spec, x.view(steps, rows, -1), states, weights
             )
-            if call.return_sequences:
+            if call.spec.return_sequences:
                 kept.append(y.flatten(0, 1))
             else:
                 (ended,) = np.nonzero(
@@ -106,7 +106,7 @@ class StagedKernel(Implementation):
                 kept.insert(0, y[lengths[ended] - done - 1, ended])
             done += steps
 
-        if not call.return_sequences:
+        if not call.spec.return_sequences:
             h = torch.cat([*kept, first[packing.sizes[0] :]])[packing.rank]
             return packing.last_only(call, [h])
         packing.resize([rows for steps, rows in stages for _ in range(steps)])

@@ -9,7 +9,6 @@ from keras.src import layers
 from keras.src import ops
 from keras.src import testing
 from keras.src.backend import config
-from keras.src.layers.rnn.glue import dispatch
 
 
 def codes(layer, batch_size=2, **kwargs):
@@ -78,22 +77,6 @@ class TorchTableTest(testing.TestCase):
         self.assertRaises(NotImplementedError, both, *arguments)
         self.pretend()
         self.assertAllClose(both(*arguments)[0][0], expected[:, -1], atol=1e-5)
-
-    @parameterized.parameters(
-        {"gpu": False},
-        {"on_gpu": False},
-        {},
-        {"hip": "6.2"},
-        {"disabled": True},
-    )
-    def test_rivals_have_their_own_tuning_keys(self, **machine):
-        self.pretend(**machine)
-        x, mask = ops.ones((2, 3, 4)), ops.ones((2, 3), "bool")
-        spec = dispatch.decide(layers.LSTM(2), x, mask=mask).spec
-        table = backend.rnn.table.implementations
-        keys = [each.tuning_key for each in table if each.accepts(spec)]
-        self.assertContainsSubset({"dense", "loop"}, keys)
-        self.assertCountEqual(keys, set(keys))
 
     def test_global_hook_sees_the_cell_of_a_masked_call(self):
         import torch

@@ -13,8 +13,8 @@ from typing import Any
 
 import torch
 
-from keras.src.backend.common.recurrent.problem import Tensor
 from keras.src.backend.common.recurrent.rnn_call import RNNCall
+from keras.src.backend.common.recurrent.spec import Tensor
 from keras.src.backend.torch.recurrent.loop import activation_name
 from keras.src.backend.torch.recurrent.packing import Packing
 from keras.src.backend.torch.recurrent.tight_ops import ACTIVATIONS
@@ -34,8 +34,9 @@ class TightCell:
     def __init__(
         self, call: RNNCall, packing: Packing, weight: Tensor, masks: Tensor
     ) -> None:
-        self.act = ACTIVATIONS[activation_name(call.activation)]
-        self.gate = ACTIVATIONS[activation_name(call.recurrent_activation)]
+        self.act = ACTIVATIONS[activation_name(call.spec.activation)]
+        gate = call.spec.recurrent_activation or call.spec.activation
+        self.gate = ACTIVATIONS[activation_name(gate)]
         self.packing, self.units = packing, len(weight)
         self.weight, self.masks = weight, masks
         self.recur = Product(weight, masks)
@@ -203,6 +204,6 @@ class GruResetBefore(TightCell):
 
 
 def class_for(call: RNNCall) -> type[TightCell]:
-    if call.cell_type == "gru":
-        return Gru if call.reset_after else GruResetBefore
-    return Lstm if call.cell_type == "lstm" else Simple
+    if call.spec.cell_type == "gru":
+        return Gru if call.spec.reset_after else GruResetBefore
+    return Lstm if call.spec.cell_type == "lstm" else Simple

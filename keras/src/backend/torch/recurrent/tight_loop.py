@@ -4,11 +4,11 @@ from typing import Any
 
 import torch
 
-from keras.src.backend.common.recurrent.problem import Spec
-from keras.src.backend.common.recurrent.problem import Tensor
 from keras.src.backend.common.recurrent.rnn_call import RNNCall
 from keras.src.backend.common.recurrent.rnn_call import RNNResult
 from keras.src.backend.common.recurrent.select import Implementation
+from keras.src.backend.common.recurrent.spec import Spec
+from keras.src.backend.common.recurrent.spec import Tensor
 from keras.src.backend.torch.recurrent import chunks
 from keras.src.backend.torch.recurrent import cpu
 from keras.src.backend.torch.recurrent import internals
@@ -28,7 +28,7 @@ class TightLoop(Implementation):
     name, description = "tight_loop", "a CPU loop that skips padding"
 
     def accepts(self, spec: Spec) -> bool:
-        if not (spec.context.has_values and cpu.is_plain_call(spec)):
+        if not (spec.has_values and cpu.is_plain_call(spec)):
             return False
         return all(
             function is None or activation_name(function) in ACTIVATIONS
@@ -62,7 +62,9 @@ def _run_whole(call: RNNCall) -> RNNResult:
     inputs = call.inputs
     if call.mask is None:
         inputs = inputs.transpose(0, 1)
-        inputs = (inputs.flip(0) if call.go_backwards else inputs).flatten(0, 1)
+        inputs = (inputs.flip(0) if call.spec.go_backwards else inputs).flatten(
+            0, 1
+        )
     operands = (inputs, *weights, *states)
     steps = _Steps(call.settings(), packing, *dropout_masks)
     if chunks.needs_gradients(call):
@@ -70,7 +72,7 @@ def _run_whole(call: RNNCall) -> RNNResult:
     else:
         histories = steps.forward(*operands)[1:]
     result = packing.unpack(call, list(histories))
-    return second_order.attach([call], [result])[0]
+    return second_order.for_result(call, result)
 
 
 class _Steps:

@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
-from keras.src.backend.common.recurrent.problem import Tensor
 from keras.src.backend.common.recurrent.rnn_call import RNNCall
+from keras.src.backend.common.recurrent.spec import Tensor
 from keras.src.backend.common.recurrent.tuner import Run
 from keras.src.backend.common.recurrent.tuner import Tuner
 
@@ -20,8 +20,8 @@ class TorchTuner(Tuner):
             or torch.is_autocast_enabled(device)
         )
 
-    def device(self, inputs: Tensor) -> str:
-        return str(inputs.device)
+    def device(self, call: RNNCall) -> str:
+        return str(call.inputs.device)
 
     def isolated(self, function: Callable[[], Any]) -> Any:
         # This stays on the caller's thread, because another thread would start
@@ -41,7 +41,7 @@ class TorchTuner(Tuner):
         def run_to_end() -> list[Tensor]:
             with torch.set_grad_enabled(training):
                 last, outputs, states = run(call)
-            results = [outputs if call.return_sequences else last, *states]
+            results = [outputs if call.spec.return_sequences else last, *states]
             if training:
                 seeds = [result.detach() for result in results]
                 results += torch.autograd.grad(results, operands, seeds)

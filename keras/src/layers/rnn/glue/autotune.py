@@ -11,14 +11,13 @@ from typing import Any
 from keras.src import backend
 from keras.src.api_export import keras_export
 from keras.src.backend import config
-from keras.src.backend.common import global_state
 from keras.src.backend.common import in_symbolic_scope
 from keras.src.backend.common.recurrent.adapter import get_table
-from keras.src.backend.common.recurrent.problem import Spec
 from keras.src.backend.common.recurrent.rnn_call import RNNCall
-from keras.src.backend.common.recurrent.select import Decision
 from keras.src.backend.common.recurrent.select import Implementation
 from keras.src.backend.common.recurrent.select import Table
+from keras.src.backend.common.recurrent.select import may_run
+from keras.src.backend.common.recurrent.spec import Spec
 from keras.src.backend.common.recurrent.tuner import Run
 from keras.src.backend.common.recurrent.tuner import Tuner
 from keras.src.layers.rnn.glue import autotune_timing
@@ -41,6 +40,7 @@ def _parse_flag(value: str) -> bool:
 
 
 _enabled = _parse_flag(os.environ.get("KERAS_RNN_AUTOTUNE", ""))
+_forced: str | None = None
 _cache: collections.OrderedDict[Any, Tuning] = collections.OrderedDict()
 # This is also held while timing, since two timings would disturb each other.
 _lock = threading.Lock()
@@ -92,53 +92,52 @@ def clear_cache() -> None:
 
 @contextlib.contextmanager
 def forced(name: str) -> Iterator[None]:
-    """Makes this thread use one candidate, for tests and benchmarks."""
-    previous = _forced_name()
-    global_state.set_global_attribute("rnn_autotune_forced", name)
+    """Makes every layer use one candidate, for tests and benchmarks."""
+    global _forced
+    previous, _forced = _forced, name
     try:
         yield
     finally:
-        global_state.set_global_attribute("rnn_autotune_forced", previous)
-
-
-def _forced_name() -> str | None:
-    return global_state.get_global_attribute("rnn_autotune_forced")
+        _forced = previous
 
 
 def applies_to(spec: Spec) -> bool:
     """Whether timing, and not the table's order, chooses for this call."""
-    return (_enabled or _forced_name() is not None) and _is_tunable(spec)
+    return (_enabled or _forced is not None) and _is_tunable(spec)
 
 
-def choose(decision: Decision, call: RNNCall) -> Decision:
-    """The decision with the fastest implementation that takes the call."""
-    spec, table, name = decision.spec, get_table(), _forced_name()
+def choose(
+    usual: Implementation | None, call: RNNCall
+) -> Implementation | None:
+    """Returns the fastest that takes the call. `usual` is the table's pick."""
+    spec, table, name = call.spec, get_table(), _forced
     if not (table.tuner and table.tuner.may_tune(call)):
-        return decision
-    candidates: dict[str, Implementation] = {}
-    for each in filter(None, (decision.chosen, *decision.candidates)):
-        is_wanted = name or each is decision.chosen
-        if each.accepts(spec) and (is_wanted or each.is_worth_timing(spec)):
-            candidates.setdefault(each.tuning_key, each)
+        return usual
+    candidates = {usual.name: usual} if usual else {}
+    for each in table.implementations:
+        # The table's own estimates may be wrong for this machine. Those that
+        # need autotuning take seconds to compile, so their estimates count.
+        may_win = not each.needs_autotuning or each.is_worthwhile(spec)
+        if may_run(each, spec) and (name or may_win):
+            candidates[each.name] = each
     if name is None:
         loop = _reference(table, table.tuner, spec)
         if loop is None or len(candidates) < 2:
-            return decision
+            return usual
         runs = {key: _comparable(each) for key, each in candidates.items()}
-        reference = _comparable(loop)
-        tuning = _tune(table.tuner, runs, reference, call, spec.training)
-        for record in call.outcome.records:
+        tuning = _tune(table.tuner, runs, _comparable(loop), call)
+        for record in spec.records:
             record.tuning = tuning
         if (name := tuning.winner) is None:
-            return decision
+            return usual
     if name not in candidates:
         raise ValueError(f"{name!r} is not among {list(candidates)}.")
-    return decision._replace(chosen=candidates[name])
+    return candidates[name]
 
 
 def _reference(table: Table, tuner: Tuner, spec: Spec) -> Implementation | None:
     for each in table.implementations:
-        if each.tuning_key == tuner.reference and each.accepts(spec):
+        if each.name == tuner.reference and each.accepts(spec):
             return each
     return None
 
@@ -149,14 +148,13 @@ def _comparable(implementation: Implementation) -> Run:
     def run(call: RNNCall) -> Any:
         result: Any = implementation.run(call)
         last, outputs, states = result
-        return last, outputs, states if call.reads_states else states[:1]
+        return last, outputs, states if call.spec.reads_states else []
 
     return run
 
 
 def _is_tunable(spec: Spec) -> bool:
-    context = spec.context
-    if context.tracing or context.transformed or context.xla or context.export:
+    if spec.tracing or spec.transformed or spec.xla or spec.export:
         return False
     if spec.is_empty or spec.unroll or spec.needs_cell:
         return False
@@ -172,13 +170,13 @@ def _tune(
     candidates: dict[str, Run],
     loop: Run,
     call: RNNCall,
-    training: bool,
 ) -> Tuning:
+    training = call.spec.training
     batch = call.inputs.shape[0] or DEFAULT_BATCH
     steps = call.inputs.shape[1] or DEFAULT_STEPS
     features, units = call.kernel.shape[0], call.recurrent_kernel.shape[0]
     settings, masked = call.settings(), call.mask is not None
-    device = tuner.device(call.inputs)
+    device = tuner.device(call)
     buckets = ((batch - 1).bit_length(), (steps - 1).bit_length())
     drops = (bool(call.input_dropout), bool(call.recurrent_dropout))
     shape_key = (features, units, buckets, masked, drops, training)

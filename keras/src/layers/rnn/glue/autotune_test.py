@@ -45,7 +45,7 @@ def tuner():
 
 def keys(is_loop):
     table = backend.rnn.table.implementations
-    return [x.tuning_key for x in table if (x.runtime == "loop") == is_loop]
+    return [x.name for x in table if (x.runtime == "loop") == is_loop]
 
 
 def tuning_of(layer):
@@ -195,7 +195,7 @@ class TimingTest(testing.TestCase):
         broken, wrong = Implementation(), Implementation()
         broken.name, wrong.name = "broken", "wrong"
         broken.run = mock.Mock(side_effect=RuntimeError("no memory"))
-        wrong.run = lambda call: loop.run(call._replace(go_backwards=True))
+        wrong.run = lambda call: loop.run(call.with_spec(go_backwards=True))
         layer = layers.GRU(2)
         expected = twin_on_loop(layer, X.shape)(X)
         rows = (*table.implementations, broken, wrong)

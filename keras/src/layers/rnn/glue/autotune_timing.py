@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from keras.src import backend
-from keras.src.backend.common.recurrent.problem import GATES
-from keras.src.backend.common.recurrent.problem import Tensor
 from keras.src.backend.common.recurrent.rnn_call import RNNCall
+from keras.src.backend.common.recurrent.spec import GATES
+from keras.src.backend.common.recurrent.spec import Tensor
 from keras.src.backend.common.recurrent.tuner import Run
 from keras.src.backend.common.recurrent.tuner import Tuner
 
@@ -49,14 +49,14 @@ def synthetic_call(
     state.
     """
     rng, (batch, steps, features) = np.random.default_rng(0), shape
-    is_lstm = settings.cell_type == "lstm"
-    width = units * GATES[settings.cell_type]
+    is_lstm = settings.spec.cell_type == "lstm"
+    width = units * GATES[settings.spec.cell_type]
 
     def normal(scale: float, *size: int) -> Tensor:
         values = scale * rng.standard_normal(size, "float32")
-        return backend.ops.convert_to_tensor(values, settings.dtype)
+        return backend.ops.convert_to_tensor(values, settings.spec.dtype)
 
-    has_two = settings.cell_type == "gru" and settings.reset_after
+    has_two = settings.spec.cell_type == "gru" and settings.spec.reset_after
     operands = [
         normal(1, *shape),
         normal(0.5 / features**0.5, features, width),
@@ -69,7 +69,9 @@ def synthetic_call(
     lengths = np.ceil(steps * np.linspace(1, 0, batch)[:, None] ** 3).clip(1)
     mask = backend.ops.convert_to_tensor(np.arange(steps) < lengths)
     input_dropout, recurrent_dropout = (
-        [normal(0.5, batch, size)] * GATES[settings.cell_type] if on else None
+        [normal(0.5, batch, size)] * GATES[settings.spec.cell_type]
+        if on
+        else None
         for size, on in zip((features, units), drops)
     )
     return settings.with_operands(mask if masked else None, operands)._replace(
@@ -101,7 +103,7 @@ def measure(
             tuning.dropped[name] = f"{type(error).__name__}: {error}"
 
     if reference in results:
-        tolerance = TOLERANCES.get(call.dtype, DEFAULT_TOLERANCE)
+        tolerance = TOLERANCES.get(call.spec.dtype, DEFAULT_TOLERANCE)
         for name, result in results.items():
             if not _agree(result, results[reference], tolerance):
                 tuning.dropped[name] = "Its results differ from the loop's."

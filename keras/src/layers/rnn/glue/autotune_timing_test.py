@@ -6,11 +6,13 @@ from keras.src import activations
 from keras.src import ops
 from keras.src import testing
 from keras.src.backend.common.recurrent.rnn_call import RNNCall
+from keras.src.backend.common.recurrent.spec import Spec
 from keras.src.backend.common.recurrent.tuner import Tuner
 from keras.src.layers.rnn.glue import autotune_timing
 
-CELL = (activations.tanh, activations.sigmoid, True)
-SETTINGS = RNNCall("gru", *[None] * 6, *CELL, *[False] * 4, "float32")
+SETTINGS = RNNCall(
+    Spec("gru", "float32", 1, activations.tanh, activations.sigmoid)
+)
 
 
 class EagerTuner(Tuner):

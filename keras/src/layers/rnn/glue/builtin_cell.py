@@ -5,12 +5,13 @@ from typing import Any
 
 from keras.src import backend
 from keras.src.backend.common.cudnn import Blocker
-from keras.src.backend.common.recurrent.problem import CellType
 from keras.src.backend.common.recurrent.select import Table
+from keras.src.backend.common.recurrent.spec import CellType
+from keras.src.layers.activations.activation import Activation
 from keras.src.layers.rnn.stock_behavior import StockBehavior
 
 # The generic loop calls these methods of the cell at every step.
-_STEP = (
+STEP = (
     "__call__",
     "forward",
     "call",
@@ -19,15 +20,21 @@ _STEP = (
     "get_dropout_mask",
     "get_recurrent_dropout_mask",
 )
+_ACTIVATION = StockBehavior(Activation, ("__call__", "forward", "call"))
 
 
 def builtin_cell(cell_type: CellType) -> Callable[[Any], Any]:
     def mark(cls: Any) -> Any:
         cls._builtin_type = cell_type
-        cls._stock_behavior = StockBehavior(cls, _STEP)
+        cls._stock_behavior = StockBehavior(cls, STEP)
+        cls._get_zero_state = cls.get_initial_state
         return cls
 
     return mark
+
+
+def starts_from_zeros(cell: Any) -> bool:
+    return cell.get_initial_state == cell._get_zero_state
 
 
 def cell_blockers(
@@ -40,6 +47,7 @@ def cell_blockers(
         reason = (
             cell._stock_behavior.deviation(cell)
             or _weights_deviation(cell)
+            or _activation_deviation(cell)
             or table.observer_of(cell, is_always_called)
         )
     if reason is None:
@@ -58,3 +66,24 @@ def _weights_deviation(cell: Any) -> str | None:
         if cell.built and not isinstance(getattr(cell, name), backend.Variable):
             return f"has a replaced `{name}`"
     return None
+
+
+def _activation_deviation(cell: Any) -> str | None:
+    """A kernel takes `Activation("tanh")` for tanh, and does not call it."""
+    names = ("activation", "recurrent_activation")
+    for name in names[: 1 if cell._builtin_type == "simple" else 2]:
+        layer = getattr(cell, name)
+        while type(layer) is Activation:
+            if layer.compute_dtype != cell.compute_dtype:
+                return f"has an `{name}` layer of another dtype"
+            if reason := _ACTIVATION.deviation(layer):
+                return f"has an `{name}` layer that {reason}"
+            layer = layer.activation
+    return None
+
+
+def unwrapped(activation: Any) -> Any:
+    """Returns the function inside an `Activation` layer, or else its input."""
+    while type(activation) is Activation:
+        activation = activation.activation
+    return activation

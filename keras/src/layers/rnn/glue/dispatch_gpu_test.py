@@ -15,11 +15,11 @@ from keras.src.backend.common.cudnn import CudnnUnavailableError
 from keras.src.backend.common.recurrent.cudnn_fallback import (
     cudnn_fallback_scope,
 )
-from keras.src.layers.rnn.glue import dispatch
 from keras.src.testing.gpu_test_case import GPUTestCase
 from keras.src.testing.gpu_test_case import simulated_gpu
 from keras.src.testing.gpu_test_case import to_numpy
 from keras.src.testing.gpu_test_case import twin_on_loop
+from keras.src.testing.rnn_decision import decide
 
 X = np.random.default_rng(0).normal(size=(2, 3, 4)).astype("float32")
 ARGUMENTS = [
@@ -224,7 +224,7 @@ class SimulatedPolicyTest(GPUTestCase):
                 layer(X[:0])
 
     def test_no_policy_hides_a_kernel_failure(self):
-        kernel = dispatch.decide(layers.LSTM(2)).chosen
+        kernel = decide(layers.LSTM(2))[1]
         is_op_error = config.backend() == "tensorflow"
         arguments = (
             (None, None, "bad driver", 13) if is_op_error else ("bad driver",)

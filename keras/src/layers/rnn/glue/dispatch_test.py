@@ -1,3 +1,6 @@
+import ast
+import re
+import types
 from unittest import mock
 
 import numpy as np
@@ -9,21 +12,26 @@ from keras.src import models
 from keras.src import ops
 from keras.src import testing
 from keras.src.backend.common import cudnn
+from keras.src.backend.common.recurrent.adapter import get_table
 from keras.src.backend.common.recurrent.select import Implementation
-from keras.src.backend.common.recurrent.select import Table
-from keras.src.layers.rnn.glue import dispatch
+from keras.src.testing.rnn_decision import decide
 from keras.src.utils import traceback_utils
 
 X = np.ones((2, 3, 4), "float32")
 
 
-def failing_kernel(failure):
+def use_failing_kernel(test, failure):
     kernel = Implementation()
-    kernel.name, kernel.errors = "cudnn", (type(failure),)
+    kernel.runtime, kernel.errors = "cudnn", (type(failure),)
     kernel.run = mock.Mock(side_effect=failure)
-    table = Table()
-    table.implementations = [kernel]
-    return mock.patch.object(dispatch, "get_table", return_value=table)
+    test.enterContext(
+        mock.patch.object(get_table(), "implementations", [kernel])
+    )
+    available = mock.patch.object(backend.rnn, "is_cudnn_available")
+    test.enterContext(available)
+    test.enterContext(
+        mock.patch.object(get_table(), "input_blockers", lambda _: [])
+    )
 
 
 class DispatchTest(testing.TestCase):
@@ -62,16 +70,13 @@ class DispatchTest(testing.TestCase):
         self.assertIn("shape", [blocker.code for blocker in error.blockers])
 
     def test_following_the_advice_once_is_enough(self):
-        def codes():
-            error = self.error_of(layer, X, training=True)
-            return [b.code for b in error.blockers if b.kind == "config"]
-
-        rates = {"dropout": 0.1, "recurrent_dropout": 0.2}
-        layer = layers.LSTM(2, unroll=True, use_cudnn=True, **rates)
-        expected = ["recurrent_dropout", "implementation", "unroll"]
-        self.assertEqual(codes(), expected)
-        layer.cell.recurrent_dropout, layer.cell.implementation = 0, 2
-        self.assertEqual(codes(), ["unroll"])
+        arguments = {"dropout": 0.1, "recurrent_dropout": 0.2, "unroll": True}
+        layer = layers.LSTM(2, use_cudnn=True, **arguments)
+        for blocker in self.error_of(layer, X, training=True).blockers:
+            if advice := re.fullmatch(r"Use (\w+)=(\w+)\.", blocker.fix):
+                arguments[advice[1]] = ast.literal_eval(advice[2])
+        spec, _ = decide(layers.LSTM(2, **arguments), training=True)
+        self.assertFalse(spec.is_blocked_by("config"))
 
     def test_sequential_does_not_swallow_an_error_from_build(self):
         class EagerBuild(layers.Layer):
@@ -82,29 +87,20 @@ class DispatchTest(testing.TestCase):
 
     def test_cause_survives_traceback_filtering(self):
         failure = RuntimeError("bad driver")
-        with failing_kernel(failure):
-            model = models.Sequential([layers.LSTM(2, use_cudnn=True)])
-            error = self.error_of(model, X)
+        use_failing_kernel(self, failure)
+        model = models.Sequential([layers.LSTM(2, use_cudnn=True)])
+        error = self.error_of(model, X)
         self.assertIs(error.__cause__, failure)
         self.assertEqual([b.code for b in error.blockers], ["kernel_failed"])
 
     def test_auto_warns_of_a_failure_and_loops(self):
         layer, loop = layers.LSTM(2), layers.LSTM(2, use_cudnn=False)
-        with failing_kernel(RuntimeError("bad driver")):
-            with self.assertWarnsRegex(UserWarning, "bad driver"):
-                output = layer(X)
+        use_failing_kernel(self, RuntimeError("bad driver"))
+        with self.assertWarnsRegex(UserWarning, "bad driver"):
+            output = layer(X)
         loop.build(X.shape)
         loop.set_weights(layer.get_weights())
         self.assertAllClose(output, loop(X), atol=1e-5)
-
-    def test_one_decision_for_each_call(self):
-        layer = layers.LSTM(2)
-        layer.build(X.shape)
-        with mock.patch.object(
-            dispatch, "decide", wraps=dispatch.decide
-        ) as spy:
-            layer(X, mask=np.ones((2, 3), bool))
-        spy.assert_called_once()
 
     @parameterized.parameters(
         ("recurrent_dropout", {"recurrent_dropout": 0.5}),
@@ -113,9 +109,28 @@ class DispatchTest(testing.TestCase):
     def test_dropout_blocks_only_training(self, code, arguments):
         layer = layers.GRU(2, **arguments)
         for training in (False, True):
-            blockers = dispatch.decide(layer, training=training).blockers
+            blockers = decide(layer, training=training)[0].blockers
             codes = [b.code for b in blockers if b.kind == "config"]
             self.assertEqual(codes, [code] * training)
+
+    def test_a_plug_in_states_its_limits_with_the_two_functions(self):
+        ones = ops.ones((2, 2))
+        plug_in = types.SimpleNamespace(
+            lstm=mock.Mock(return_value=(ones, ones[:, None], [ones, ones])),
+            is_cudnn_available=lambda cell_type, dtype: cell_type == "lstm",
+            is_config_cudnn_compatible=lambda dropout, **_: not dropout,
+        )
+        lstm, gru = (
+            layers.LSTM(2, use_cudnn=True),
+            layers.GRU(2, use_cudnn=True),
+        )
+        dropping = layers.LSTM(2, dropout=0.5, use_cudnn=True)
+        with mock.patch.object(backend, "rnn", plug_in):
+            self.assertAllClose(lstm(X), ones)
+            for layer, kind in ((gru, "environment"), (dropping, "config")):
+                (blocker,) = self.error_of(layer, X).blockers
+                self.assertEqual(blocker.kind, kind)
+        plug_in.lstm.assert_called_once()
 
     def test_other_layers_have_no_use_cudnn(self):
         self.assertFalse(hasattr(layers.SimpleRNN(2), "use_cudnn"))

@@ -2,7 +2,7 @@ import typing
 from collections.abc import Iterable
 from typing import Any
 
-from keras.src.backend.common.recurrent.outcome import Runtime
+from keras.src.backend.common.recurrent.runtime_record import Runtime
 
 _SLOWEST_FIRST = (None, *typing.get_args(Runtime))
 

@@ -14,7 +14,7 @@ import pytest
 from keras.src import layers
 from keras.src import testing
 from keras.src.backend import config
-from keras.src.backend.common.recurrent.outcome import RuntimeRecord
+from keras.src.backend.common.recurrent.runtime_record import RuntimeRecord
 from keras.src.layers.rnn.glue import fallback
 from keras.src.testing.gpu_test_case import GPUTestCase
 from keras.src.testing.gpu_test_case import pretended_gpu

@@ -15,6 +15,7 @@ from keras.src.backend.common.recurrent.cudnn_fallback import (
 from keras.src.layers.rnn.glue import plain_cells
 from keras.src.testing.gpu_test_case import GPUTestCase
 from keras.src.testing.gpu_test_case import twin_on_loop
+from keras.src.testing.rnn_decision import decide
 
 X = np.random.default_rng(0).normal(size=(4, 9, 2)).astype("float32")
 MASK = np.array([[1] * 9, [1] + [0] * 8, [0, 0, 1] * 3, [0] * 9], bool)
@@ -69,8 +70,8 @@ class SimulatedPlainCellsTest(GPUTestCase):
         layer = layers.RNN(layers.LSTMCell(3, "relu"))
         with cudnn_fallback_scope("error"):
             layer(X)
-        (decision,) = plain_cells.decide(layer)
-        self.assertEqual([b.code for b in decision.blockers], ["activation"])
+        spec, _ = decide(layer)
+        self.assertEqual([b.code for b in spec.blockers], ["activation"])
         self.assertEqual((layer.last_runtime, self.kernel.forward), ("loop", 0))
 
     def test_a_cell_with_its_own_step_is_called(self):
@@ -123,8 +124,8 @@ class PlainCellsTest(testing.TestCase):
     @parameterized.parameters(*LAYERS)
     @pytest.mark.skipif(config.backend() == "numpy", reason="Has no fast path")
     def test_an_eager_call_skips_the_generic_loop(self, name):
-        spy = mock.Mock(wraps=plain_cells._run_stages)
-        with mock.patch.object(plain_cells, "_run_stages", spy):
+        spy = mock.Mock(wraps=plain_cells._run_in_turn)
+        with mock.patch.object(plain_cells, "_run_in_turn", spy):
             self.assertMatchesLoop(LAYERS[name](), mask=MASK)
         spy.assert_called_once()
 
@@ -141,8 +142,8 @@ class PlainCellsTest(testing.TestCase):
     @pytest.mark.skipif(config.backend() != "torch", reason="Needs eager steps")
     def test_a_long_stack_runs_in_pieces(self, **arguments):
         self.enterContext(mock.patch.object(plain_cells, "_PIECE_ELEMENTS", 80))
-        spy = mock.Mock(wraps=plain_cells._run_stages)
-        with mock.patch.object(plain_cells, "_run_stages", spy):
+        spy = mock.Mock(wraps=plain_cells._run_in_turn)
+        with mock.patch.object(plain_cells, "_run_in_turn", spy):
             self.assertMatchesLoop(LAYERS["stack"](**arguments), mask=MASK)
-        lengths = [call.args[2].shape[1] for call in spy.call_args_list]
+        lengths = [call.args[3].shape[1] for call in spy.call_args_list]
         self.assertCountEqual(lengths, [4, 4, 1])

@@ -5,9 +5,9 @@ from typing import Any
 from typing import Protocol
 
 from keras.src.backend.common.cudnn import Blocker
-from keras.src.backend.common.recurrent.outcome import RuntimeRecord
-from keras.src.backend.common.recurrent.problem import CellType
-from keras.src.backend.common.recurrent.problem import Tensor
+from keras.src.backend.common.recurrent.runtime_record import RuntimeRecord
+from keras.src.backend.common.recurrent.spec import CellType
+from keras.src.backend.common.recurrent.spec import Tensor
 
 
 class Cell(Protocol):
@@ -15,11 +15,13 @@ class Cell(Protocol):
     compute_dtype: str
     units: int
     activation: Callable[[Tensor], Tensor]
+    recurrent_activation: Callable[[Tensor], Tensor]
     dropout: float
     recurrent_dropout: float
     kernel: Tensor
     recurrent_kernel: Tensor
     bias: Tensor | None
+    _builtin_type: CellType
     _called: bool
 
     def get_dropout_mask(self, step_input: Tensor) -> Any: ...
@@ -40,6 +42,7 @@ class RecurrentLayer(Protocol):
     use_cudnn: bool | str
     zero_output_for_mask: bool
     _cudnn_cell_type: CellType
+    _last_call: Any
     _runtime_record: RuntimeRecord
 
     def get_initial_state(self, batch_size: Any) -> list[Tensor]: ...

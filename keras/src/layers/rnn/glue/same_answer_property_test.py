@@ -19,7 +19,7 @@ from keras.src import testing
 from keras.src import tree
 from keras.src.backend import config
 from keras.src.backend.common.dtypes import canonicalize_dtype
-from keras.src.backend.common.recurrent.select import select
+from keras.src.backend.common.recurrent.select import may_run
 from keras.src.layers.rnn.glue import dispatch
 from keras.src.testing import gpu_test_case
 from keras.src.testing.gpu_test_case import to_numpy
@@ -228,12 +228,10 @@ def forced_candidate(case):
         return contextlib.nullcontext()
 
     def pick(spec, implementations):
-        decision = select(spec, implementations)
-        accepting = [x for x in decision.candidates if x.accepts(spec)]
+        accepting = [x for x in implementations if may_run(x, spec)]
         if not accepting:
-            return decision
-        chosen = accepting[~(case.implementation_index % len(accepting))]
-        return decision._replace(chosen=chosen)
+            return None
+        return accepting[~(case.implementation_index % len(accepting))]
 
     return mock.patch.object(dispatch, "select", pick)
 

@@ -6,10 +6,10 @@ from keras.src import models
 from keras.src import ops
 from keras.src import saving
 from keras.src import testing
-from keras.src.layers.rnn.glue import dispatch
 from keras.src.testing.gpu_test_case import GPUTestCase
 from keras.src.testing.gpu_test_case import simulated_gpu
 from keras.src.testing.gpu_test_case import twin_on_loop
+from keras.src.testing.rnn_decision import decide
 
 X = np.array([[[1.0], [2.0], [3.0]]], "float32")
 MASK = np.array([[True, True, False]])
@@ -85,7 +85,7 @@ class Checks:
 
     def test_dropout_per_gate_blocks_training_only(self):
         layer = lstm(dropout=0.2, implementation=1)
-        blockers = dispatch.decide(layer, training=True).blockers
+        blockers = decide(layer, training=True)[0].blockers
         self.assertIn("implementation", [blocker.code for blocker in blockers])
         self.assertValues(layer(X), [0.963])
         self.assertTookFastestPath(layer)

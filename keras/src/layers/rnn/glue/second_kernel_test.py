@@ -40,8 +40,8 @@ class ReluKernel(Implementation):
         for x in ops.unstack(call.inputs, axis=1):
             z = x @ call.kernel + h @ call.recurrent_kernel + call.bias
             i, f, g, o = ops.split(z, 4, axis=1)
-            c = ops.sigmoid(f) * c + ops.sigmoid(i) * call.activation(g)
-            h = ops.sigmoid(o) * call.activation(c)
+            c = ops.sigmoid(f) * c + ops.sigmoid(i) * call.spec.activation(g)
+            h = ops.sigmoid(o) * call.spec.activation(c)
             outputs.append(h)
         return h, ops.stack(outputs, axis=1), [h, c]
 

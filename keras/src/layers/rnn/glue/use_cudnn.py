@@ -31,9 +31,10 @@ def set_use_cudnn(layer: RecurrentLayer, value: bool | str) -> None:
         return
     was_kept_from_xla = hasattr(layer, "use_cudnn") and _keeps_from_xla(layer)
     layer.use_cudnn = value
+    # A user may have set `supports_jit` by hand. It stays, unless the new value
+    # is what gives the layer a kernel, or takes it away.
     if _keeps_from_xla(layer) != was_kept_from_xla:
-        # Only a change of the answer may overwrite a flag that a user set.
-        layer.supports_jit = was_kept_from_xla
+        layer.supports_jit = not _keeps_from_xla(layer)
     if value == "require_compatible":
         if blockers := _config_blockers(layer, training=True):
             raise cudnn.blocked_error(
