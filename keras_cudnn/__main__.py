@@ -8,7 +8,6 @@ import io
 import json
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from keras_cudnn import folders
@@ -26,6 +25,12 @@ STATUSES = (
     "layers. Other reasons, such as jit_compile, fail only with --strict. It "
     "is 2 if a file cannot be read or written. After --fix, it is that of OUT."
 )
+WITH_FIX = {
+    "--retrain": (None, "also make the changes that call for fine-tuning"),
+    "--force": (None, "replace an OUT that exists"),
+    "--sample": ("X.npy", "print how far the outputs move on these inputs"),
+    "--weights": ("W.h5", "the weights of a FILE that is to_json() output"),
+}
 
 
 class _Version(argparse.Action):
@@ -82,13 +87,13 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
         "--fix",
         metavar="OUT",
         help="write a copy that can use cuDNN and predicts the same to the "
-        ".keras file OUT; this loads FILE in safe mode, and needs a framework",
+        ".keras file OUT; only a file in an older format needs a framework",
     )
-    add(
-        "--retrain",
-        action="store_true",
-        help="with --fix, also make the changes that call for fine-tuning",
-    )
+    for flag, (metavar, text) in WITH_FIX.items():
+        form: Any = (
+            {"metavar": metavar} if metavar else {"action": "store_true"}
+        )
+        add(flag, help=f"with --fix, {text}", **form)
     add("--version", action=_Version, nargs=0, help="print the build's version")
     options = parser.parse_args(arguments)
     if options.fix is not None and len(options.files) > 1:
@@ -98,8 +103,9 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
             "--fix converts a saved model, and does not edit source. Without "
             "it, the check says which arguments to change"
         )
-    if options.retrain and options.fix is None:
-        parser.error("--retrain needs --fix OUT")
+    for flag in WITH_FIX:
+        if getattr(options, flag[2:]) and options.fix is None:
+            parser.error(f"{flag} needs --fix OUT")
     return options
 
 
@@ -132,32 +138,7 @@ def check_files(options: argparse.Namespace) -> list[dict[str, Any]]:
 def fix_file(options: argparse.Namespace) -> list[dict[str, Any]]:
     from keras_cudnn import fix
 
-    source, target = Path(options.files[0]), Path(options.fix)
-    fix.check_paths(source, target)
-    if why := framework.why_keras_cannot_start():
-        raise CommandError(
-            f"--fix needs the patched Keras and a framework, but {why}. Run "
-            "`uvx --from PATCH_SET --with jax keras-cudnn ...`, where "
-            "PATCH_SET is the checkout or its git URL."
-        )
-    framework.start_keras()
-    from keras.src.utils.cudnn_report import views
-    from keras.src.utils.cudnn_report.views import printable
-
-    conversion = fix.convert_file(source, target, options.retrain)
-    if not (options.json or options.quiet):
-        page = conversion.outline()
-        title = f"{page.title} Saved as {options.fix!r}."
-        views.show(page._replace(title=title))
-        sys.stdout.flush()
-    elif not options.json:
-        for note in conversion.notes:
-            print(printable(note), file=sys.stderr)
-    checker = Checker(options, options.backend, shows_reports=False)
-    result = checker.check(options.fix)
-    return [
-        result | {"source": str(source), "conversion": conversion.to_dict()}
-    ]
+    return [fix.run(options)]
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -1,10 +1,8 @@
-import errno
 import json
 import os
 import subprocess
 import sys
 
-import numpy as np
 import pytest
 
 import keras
@@ -101,9 +99,6 @@ def test_no_framework(command, save, monkeypatch, tmp_path, variable, backend):
     assert f"Judging for {backend}" in errors
     expected = keras.utils.explain_cudnn(path, backend).to_dict()
     assert json.loads(output) == [{"file": str(path), "status": 1, **expected}]
-    status, _, errors = command(path, "--fix", tmp_path / "new.keras")
-    assert status == 2
-    assert "--with jax" in errors
 
 
 def test_unknown_backend_in_the_environment(command, monkeypatch):
@@ -158,82 +153,6 @@ def test_version(command, capsys):
         command("--version")
     assert not stop.value.code
     assert capsys.readouterr().out.startswith(f"{keras.__version__}+cudnn.")
-
-
-def test_fix(command, save, tmp_path):
-    path, new = save(keras.layers.LSTM(2, unroll=True)), tmp_path / "new.keras"
-    before = path.read_bytes()
-    status, output, _ = command(path, "--fix", new)
-    assert (status, path.read_bytes()) == (0, before)
-    assert "unroll: True -> False" in output
-    assert set(tmp_path.iterdir()) == {path, new}
-    x = np.ones((1, 3, 2), "float32")
-    a, b = (keras.saving.load_model(p).predict_on_batch(x) for p in (path, new))
-    np.testing.assert_allclose(a, b, atol=1e-6)
-
-
-def test_fix_has_the_status_of_its_output(command, save, tmp_path):
-    words = save(keras.layers.GRU(2, "relu")), "--fix", tmp_path / "new.keras"
-    assert command(*words)[0] == 1
-    status, output, _ = command(*words, "--retrain", "--json")
-    conversion = json.loads(output)[0]["conversion"]
-    assert (status, conversion["changes"][0]["new"]) == (0, "tanh")
-    assert "was replaced" in conversion["notes"][0]
-
-
-@pytest.mark.parametrize("link", [None, os.link, os.symlink])
-def test_fix_never_overwrites_its_input(command, save, tmp_path, link):
-    path = target = save(keras.layers.LSTM(2, unroll=True))
-    before = path.read_bytes()
-    if link:
-        link(path, target := tmp_path / "link.keras")
-    status, _, errors = command(path, "--fix", target)
-    assert (status, target.read_bytes()) == (2, before)
-    assert "it is the input" in errors
-
-
-@pytest.mark.parametrize(
-    "name, cause", [("a.h5", "end in .keras"), ("no/a.keras", "does not exist")]
-)
-def test_fix_refuses_a_bad_output(command, save, tmp_path, name, cause):
-    result = command(save(keras.layers.LSTM(2)), "--fix", tmp_path / name)
-    assert result[0] == 2
-    assert cause in result[2]
-
-
-def test_a_failed_fix_leaves_nothing(command, save, tmp_path, monkeypatch):
-    def fill_the_disk(model, path):
-        path.write_bytes(b"PK")
-        raise OSError(errno.ENOSPC, "No space left on device")
-
-    path, old = save(keras.layers.LSTM(2)), tmp_path / "old.keras"
-    old.write_text("earlier")
-    monkeypatch.setattr(keras.Model, "save", fill_the_disk)
-    status, _, errors = command(path, "--fix", old)
-    assert (status, old.read_text()) == (2, "earlier")
-    assert "No space left" in errors
-    assert set(tmp_path.iterdir()) == {path, old}
-
-
-def test_fix_loads_in_safe_mode(command, save, tmp_path):
-    path = save(keras.layers.Lambda(lambda x: x, output_shape=(3, 2)))
-    status, _, errors = command(path, "--fix", tmp_path / "new.keras")
-    assert status == 2
-    assert "safe mode" in errors
-    assert list(tmp_path.iterdir()) == [path]
-
-
-def test_fix_says_that_it_lost_the_compile_settings(command, tmp_path):
-    def own_loss(y_true, y_pred):
-        return y_pred - y_true
-
-    model = keras.Sequential([keras.Input((3, 2)), keras.layers.GRU(2)])
-    model.compile("sgd", own_loss)
-    model.save(path := tmp_path / "m.keras")
-    status, _, errors = command(path, "--fix", tmp_path / "n.keras", "--quiet")
-    assert status == 0
-    assert "compile settings did not load" in errors
-    assert "own_loss" in errors
 
 
 def test_no_framework_is_imported_and_an_ascii_terminal(save, tmp_path):

@@ -17,7 +17,7 @@ check() {
     local tooling=(integration_tests/{build,install,types,wheel}_test.py)
     # These run together, because they share the processes of stock Keras.
     local stock=(integration_tests/{differential,export,memory}_test.py
-        integration_tests/{traced_graph,consumers}_test.py)
+        integration_tests/{traced_graph,consumers,converted_files}_test.py)
     case $1 in
         lint)
             local status=0

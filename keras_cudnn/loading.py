@@ -1,0 +1,190 @@
+"""The parts of `--fix` that load a model: older files, and `--sample`.
+
+Keras is imported inside the functions, once its backend has been chosen.
+"""
+
+import argparse
+import contextlib
+import json
+import shutil
+import warnings
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from keras_cudnn.rules import CommandError
+
+
+def refusal(source: Path, why: str) -> CommandError:
+    from keras.src.utils.cudnn_report.views import printable
+
+    return CommandError(f"Cannot convert {str(source)!r}: {printable(why)}")
+
+
+def convert(saved: Any, draft: Path, options: argparse.Namespace) -> Any:
+    """Loads the file, and saves its conversion as `draft`."""
+    from keras.src.utils.cudnn_convert import converter
+
+    with _keeping_float64(saved):
+        model, notes = _load_source(saved, draft.parent, options.weights)
+        result = converter.edited_copy(model, options.retrain, saved.is_keras_2)
+        result.notes += notes
+        result.model.save(draft)
+        _measure(result, model, saved, draft, options.sample)
+    return result
+
+
+def compare(
+    result: Any, saved: Any, draft: Path, options: argparse.Namespace
+) -> None:
+    with _keeping_float64(saved):
+        model = _load(saved, draft.parent, compile=False)
+        _measure(result, model, saved, draft, options.sample)
+
+
+def _measure(
+    result: Any, old: Any, saved: Any, draft: Path, file: str | None
+) -> None:
+    """Compares with the file that was written, and not with a model."""
+    import keras
+    from keras.src.utils.cudnn_convert import comparison
+
+    with _blamed_on(saved.path, "its conversion does not load"):
+        new = keras.saving.load_model(draft, compile=False)
+    # A file holds no seed's state, and dropout may be on in inference.
+    seeds = (
+        [v for v in model.variables if v.name == "seed_generator_state"]
+        for model in (old, new)
+    )
+    for source, target in zip(*seeds):
+        target.assign(source)
+    sample = None if file is None else _read_sample(Path(file), old)
+    with _blamed_on(saved.path, f"it cannot run on {file or 'any input'!r}"):
+        comparison.measure(result, old, new, sample)
+
+
+def _load_source(
+    saved: Any, scratch: Path, weights: str | None
+) -> tuple[Any, list[str]]:
+    if weights is not None:
+        return _load_two_files(saved, Path(weights), scratch), []
+    try:
+        return _load(saved, scratch, compile=True), []
+    except CommandError as error:
+        model = _load(saved, scratch, compile=False)
+        return model, [
+            f"The compile settings did not load ({_cause(error.__cause__)}). "
+            "Compile the new model before you train it."
+        ]
+
+
+def _load(saved: Any, scratch: Path, compile: bool) -> Any:
+    import keras
+
+    suffix = ".h5" if saved.format == "hdf5" else ".keras"
+    path = _with_suffix(saved.path, suffix, scratch)
+    with _blamed_on(saved.path, "Keras cannot load it"):
+        return keras.saving.load_model(path, compile=compile, safe_mode=True)
+
+
+def _load_two_files(saved: Any, weights: Path, scratch: Path) -> Any:
+    import h5py
+
+    import keras
+
+    with _blamed_on(saved.path, "Keras cannot load it"):
+        model = keras.models.model_from_json(json.dumps(saved.root.entry))
+    with _blamed_on(saved.path, f"{str(weights)!r} cannot be read as weights"):
+        with weights.open("rb") as stream, h5py.File(stream, "r") as file:
+            is_keras_3 = "vars" in file or "layers" in file
+    suffix = ".weights.h5" if is_keras_3 else ".hdf5"
+    with _blamed_on(saved.path, f"{str(weights)!r} does not fit it"):
+        model.load_weights(_with_suffix(weights, suffix, scratch))
+    return model
+
+
+def _with_suffix(path: Path, suffix: str, scratch: Path) -> Path:
+    """Keras tells the formats apart by name, and Keras 2 allowed any name."""
+    is_plain_h5 = path.suffix == ".h5" and not path.stem.endswith(".weights")
+    fits = path.name.endswith(suffix) or suffix == ".hdf5" and is_plain_h5
+    if fits or path.is_dir():
+        return path
+    return Path(shutil.copyfile(path, scratch / f"input{suffix}"))
+
+
+def _read_sample(path: Path, model: Any) -> Any:
+    import numpy as np
+
+    from keras.src import tree
+
+    try:
+        data = np.load(path, allow_pickle=False)
+        arrays = {"arr_0": data} if isinstance(data, np.ndarray) else dict(data)
+    except (EOFError, OSError, ValueError, zipfile.BadZipFile) as error:
+        why = getattr(error, "strerror", None) or (
+            "it is not an array of numbers or text from np.save() or np.savez()"
+        )
+        raise CommandError(f"Cannot read {str(path)!r}: {why}.") from error
+    graph = getattr(model, "_functional", None) or model
+    inputs = getattr(graph, "_inputs_struct", None)
+    names = [getattr(x, "name", "arr_0") for x in tree.flatten(inputs)]
+    by_position = [f"arr_{index}" for index in range(len(names))]
+    choices = [names, by_position, *[list(arrays)] * (len(names) == 1)]
+    for keys in choices:
+        if len(keys) == len(names) and arrays.keys() >= set(keys):
+            chosen = [arrays[key] for key in keys]
+            break
+    else:
+        raise CommandError(
+            f"Cannot use {str(path)!r}: it has the arrays {list(arrays)}, and "
+            f"the model has the inputs {names}. Give np.savez() one array for "
+            "each input, by name or in that order."
+        )
+    if not all(array.size for array in chosen):
+        raise CommandError(f"Cannot use {str(path)!r}: it is empty.")
+    return tree.pack_sequence_as(inputs, list(map(_native, chosen)))
+
+
+def _native(array: Any) -> Any:
+    """No framework takes an array in another machine's byte order."""
+    return array.astype(array.dtype.newbyteorder("="))
+
+
+@contextlib.contextmanager
+def _keeping_float64(saved: Any) -> Iterator[None]:
+    """By default, most backends would load `float64` weights as `float32`."""
+    import keras
+
+    before = keras.config.x64_mode()
+    needs = any("float64" in str(p.option("dtype")) for p in saved.root.walk())
+    with contextlib.ExitStack() as stack:
+        if needs:
+            keras.config.set_x64_mode("explicit_x64")
+            stack.callback(keras.config.set_x64_mode, before)
+        yield
+
+
+@contextlib.contextmanager
+def _blamed_on(source: Path, what: str) -> Iterator[None]:
+    from keras.src.utils.cudnn_convert import comparison
+    from keras.src.utils.cudnn_convert import files
+
+    errors: tuple[type[Exception], ...] = files.DAMAGE + (ImportError,)
+    errors += comparison.input_errors()
+    try:
+        with warnings.catch_warnings():
+            # The result speaks of masks, where they matter.
+            warnings.filterwarnings("ignore", ".*does not support masking")
+            yield
+    except errors as error:
+        raise refusal(source, f"{what} ({_cause(error)}).") from error
+
+
+def _cause(error: Any) -> str:
+    from keras.src.utils.cudnn_convert import comparison
+
+    # Keras wraps the first error once for each layer that it passes through.
+    while type(error) is TypeError and error.__context__:
+        error = error.__context__
+    return getattr(error, "strerror", None) or comparison.summary_of(error)
