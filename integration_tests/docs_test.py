@@ -8,7 +8,12 @@ from integration_tests import checkouts
 from keras_cudnn import rules
 
 # An example, and the `text` block that follows it directly, if there is one.
-EXAMPLE = r"```{fence}\n(.*?)```\n(?:\n```text\n(.*?)```)?"
+EXAMPLE = r"```(?:{fence}|(sh {fence}))\n(.*?)```\n(?:\n```text\n(.*?)```)?"
+# A block marked `sh python` is a command, which runs among those examples.
+COMMAND = """
+import shlex, keras_cudnn.__main__
+assert keras_cudnn.__main__.main(shlex.split({!r})[1:]) == 0
+"""
 RUNS = [
     ("README.md", "python", "jax"),
     ("docs/guide.md", "python", "jax"),
@@ -21,14 +26,15 @@ def test_examples(page, fence, backend, tmp_path):
     text = (checkouts.ROOT / page).read_text()
     examples = re.findall(EXAMPLE.format(fence=fence), text, re.S)
     assert examples
-    script = "\nprint('<next>')\n".join(code for code, _ in examples)
+    parts = (COMMAND.format(c) if is_sh else c for is_sh, c, _ in examples)
+    script = "\nprint('<next>')\n".join(parts)
     output = checkouts.python(
         *("-c", script),
         cwd=tmp_path,
         env={"KERAS_BACKEND": backend, "JAX_PLATFORMS": "cpu", "PYTHONUTF8": 1},
     )
     printed = output.split("<next>\n")
-    for (_, expected), actual in zip(examples, printed, strict=True):
+    for (*_, expected), actual in zip(examples, printed, strict=True):
         assert expected in actual
 
 
