@@ -59,6 +59,8 @@ class Part:
     layer: Any = None
     saved: Mapping[str, Any] | None = None
     children: list["Part"] = dataclasses.field(default_factory=list)
+    # All that a file has for it, with the arguments as they are written there.
+    entry: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     # Why it may hold recurrent layers that are not among its children.
     why_unknown: Blocker | None = None
     # The file that a whole model was read from.

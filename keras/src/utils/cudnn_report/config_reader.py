@@ -95,7 +95,7 @@ def _read_zip(path: pathlib.Path) -> tuple[Any, str]:
             for name in {"config.json", "metadata.json"}.intersection(names):
                 with archive.open(name) as member:
                     texts[name] = member.read(MAX_BYTES + 1)
-    except _zip_errors() as error:
+    except zip_errors() as error:
         message = f"it is a truncated or damaged zip archive ({error})."
         raise UnreadableModelError(f"{message} {_COPY_AGAIN}") from error
     if "config.json" in texts:
@@ -124,7 +124,7 @@ def _version_in(metadata: bytes) -> str:
         return ""
 
 
-def _zip_errors() -> tuple[type[Exception], ...]:
+def zip_errors() -> tuple[type[Exception], ...]:
     errors = [EOFError, OSError, RuntimeError, ValueError, zipfile.BadZipFile]
     # Python can be built without these. `zipfile` has loaded those it has.
     for module, name in (("zlib", "error"), ("lzma", "LZMAError")):

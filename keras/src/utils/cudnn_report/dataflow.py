@@ -190,11 +190,32 @@ def _saved_graph(config: Mapping[str, Any], parts: list[Part]) -> Graph:
     for later in reversed(order):
         for earlier in needs.get(later, []):
             depth[earlier] = max(depth[earlier], depth[later] + 1)
+    outputs = tensors(config["output_layers"], is_output=True)
+    met = _as_keras_meets_them(needs, [key for key, _ in outputs])
+    ordered = [calls[key] for key in met | needs if key in calls]
     return Graph(
         tensors(config["input_layers"]),
-        sorted(calls.values(), key=lambda call: -depth[call.key]),
-        tensors(config["output_layers"], is_output=True),
+        sorted(ordered, key=lambda call: -depth[call.key]),
+        outputs,
     )
+
+
+def _as_keras_meets_them(
+    needs: Mapping[Any, list[Any]], outputs: list[Any]
+) -> dict[Any, Any]:
+    """Returns keys in the order in which Keras makes calls of equal depth."""
+    finished, seen = [], set()
+    pending = [(key, False) for key in reversed(outputs)]
+    while pending:
+        key, is_finished = pending.pop()
+        if is_finished:
+            finished.append(key)
+        elif key not in seen:
+            seen.add(key)
+            pending.append((key, True))
+            pending += [(each, False) for each in reversed(needs.get(key, []))]
+    steps = ([key, *needs.get(key, [])] for key in reversed(finished))
+    return dict.fromkeys(key for step in steps for key in step)
 
 
 def _arguments(node: Any) -> tuple[Any, Mapping[str, Any]]:

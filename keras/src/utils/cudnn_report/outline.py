@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from keras.src.backend.common import cudnn
 from keras.src.backend.common import cudnn_rules
-from keras.src.utils.cudnn_report import conversion_advice
 from keras.src.utils.cudnn_report import verdict
 from keras.src.utils.cudnn_report.lost_masks import LostMask
 from keras.src.utils.cudnn_report.verdict import Findings
@@ -150,7 +149,7 @@ def _next_step(report: Findings) -> str:
     )
     steps = (
         report.foreign_format and _move_to_keras_3(report),
-        conversion_advice.next_step(report, blocked),
+        (blocked or has_old_cudnn_layer) and report.how_to_convert,
         blocked and "make the changes above, where they are worth their cost.",
         has_old_cudnn_layer and _OLD_CUDNN_LAYER,
         report.not_examined and _lower(report.not_examined[0].reason.fix),

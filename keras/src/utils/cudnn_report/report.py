@@ -6,9 +6,12 @@ from typing import Any
 
 from keras.src.backend.common import cudnn
 from keras.src.backend.common.cudnn import Blocker
+from keras.src.utils.cudnn_convert import advice as converter_advice
 from keras.src.utils.cudnn_report import outline
 from keras.src.utils.cudnn_report import verdict
 from keras.src.utils.cudnn_report import views
+from keras.src.utils.cudnn_report.architecture import Part
+from keras.src.utils.cudnn_report.nvidia_gpu import NvidiaGpu
 from keras.src.utils.cudnn_report.outline import join
 from keras.src.utils.cudnn_report.verdict import Findings
 from keras.src.utils.cudnn_report.verdict import LayerReport
@@ -17,6 +20,14 @@ from keras.src.utils.cudnn_report.views import printable
 
 class CudnnReport(Findings):
     """The result of `keras.utils.explain_cudnn()`."""
+
+    def __init__(self, root: Part, machine: NvidiaGpu) -> None:
+        super().__init__(root, machine)
+        if any(
+            _argument_blockers(entry) or entry.layer_type.startswith("CuDNN")
+            for entry in self.recurrent_layers
+        ):
+            self.how_to_convert = converter_advice.next_step(root)
 
     def raise_if_incompatible(self, strict: bool = False) -> None:
         """Raises if the arguments of any `LSTM` or `GRU` rule out cuDNN.

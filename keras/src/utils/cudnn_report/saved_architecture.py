@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from keras.src.backend.common import stock_arguments
 from keras.src.backend.common.cudnn import Blocker
 from keras.src.backend.common.recurrent import mask_propagation
 from keras.src.utils.cudnn_report import config_reader
@@ -144,6 +145,7 @@ class _Reader:
         type_name, config = entry["class_name"], entry["config"]
         if isinstance(config, list):  # `Sequential`, before Keras 2.2.3.
             config = {"layers": config}
+        config = config | stock_arguments.recorded_in(entry)
         name = config.get("name") or entry.get("name") or type_name.lower()
         self.count_one(depth)
         _limit(max(len(name), len(type_name)), MAX_NAME, "characters in a name")
@@ -158,7 +160,7 @@ class _Reader:
             config = config | {"compute_dtype": _dtype(config.get("dtype"))}
         config = config | mask_propagation.recorded_in(entry)
         path = unique_path(parent, name, self.uses)
-        part = Part(path, type_name, kind, saved=config)
+        part = Part(path, type_name, kind, saved=config, entry=entry)
         part.why_unknown = FOREIGN.get(kind) if kind else _CUSTOM
         part.children = [
             self.read(child, path, depth + 1, pairs)

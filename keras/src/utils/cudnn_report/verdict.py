@@ -234,6 +234,8 @@ class Findings:
     It keeps plain data only, so it does not hold the model in memory.
     """
 
+    # The call or the command that would convert the model, if that would help.
+    how_to_convert: str | None = None
     # The attributes that `to_dict` returns.
     _DATA: tuple[str, ...] = (
         "name",
@@ -250,7 +252,6 @@ class Findings:
 
     def __init__(self, root: Part, machine: NvidiaGpu) -> None:
         self.name = root.path
-        self.file = root.file
         self.foreign_format = root.foreign_format
         self.backend = machine.backend
         self.assumes_gpu = machine.is_assumed

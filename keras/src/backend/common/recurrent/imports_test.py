@@ -12,6 +12,7 @@ PATTERNS = (
     "backend/*/rnn.py",
     "backend/common/cudnn*.py",
     "layers/rnn/**/*.py",
+    "utils/cudnn_convert/*.py",
     "utils/cudnn_report/**/*.py",
 )
 

@@ -1,12 +1,16 @@
 """What is known of a call before an implementation is chosen for it."""
 
+from typing import TYPE_CHECKING
 from typing import Any
 from typing import Literal
 from typing import NamedTuple
 
 from keras.src.backend.common import cudnn
-from keras.src.backend.common.recurrent.runtime_record import Runtime
-from keras.src.backend.common.recurrent.runtime_record import RuntimeRecord
+
+# A saved file is judged where the rest of Keras cannot be imported.
+if TYPE_CHECKING:
+    from keras.src.backend.common.recurrent.runtime_record import Runtime
+    from keras.src.backend.common.recurrent.runtime_record import RuntimeRecord
 
 Tensor = Any
 CellType = Literal["lstm", "gru", "simple"]
@@ -46,7 +50,7 @@ class Spec(NamedTuple):
     # Which layer it is for, or which two for a `Bidirectional`.
     label: str = "The call"
     requires_cudnn: bool = False
-    records: tuple[RuntimeRecord, ...] = ()
+    records: tuple["RuntimeRecord", ...] = ()
 
     # Every reason why cuDNN cannot run it.
     blockers: tuple[cudnn.Blocker, ...] = ()
@@ -83,7 +87,7 @@ class Spec(NamedTuple):
         kept: Any = self[: Spec._fields.index("batch")]
         return Spec(*kept)
 
-    def ran(self, runtime: Runtime) -> None:
+    def ran(self, runtime: "Runtime") -> None:
         """Tells the layers what ran, which a trace may learn only later."""
         for record in self.records:
             record.ran(runtime)
