@@ -19,7 +19,7 @@ def _is_step_mask(mask: Tensor) -> bool:
     if mask is None:
         return False
     is_on = mask_propagation.is_rnn_mask_propagation_enabled()
-    return (is_on or mask_propagation.in_scope()) and len(mask.shape) == 2
+    return bool(is_on or mask_propagation.in_scope()) and len(mask.shape) == 2
 
 
 def keep_steps(y_true: Tensor, y_pred: Tensor, mask: Tensor) -> Tensor:

@@ -46,7 +46,7 @@ def compile_or_warn(model: Any, config: dict[str, Any], objects: Any) -> bool:
     """A model is of use without its loss, so a failure here is a warning."""
     try:
         arguments = saving_utils.compile_args_from_training_config(
-            _respell(config), objects
+            _respell(config, len(getattr(model, "outputs", ()))), objects
         )
         # An unknown name would otherwise fail only in `fit()`.
         for loss in filter(None, tree.flatten(arguments["loss"])):
@@ -66,9 +66,17 @@ def compile_or_warn(model: Any, config: dict[str, Any], objects: Any) -> bool:
     return True
 
 
-def _respell(config: dict[str, Any]) -> dict[str, Any]:
+def _respell(config: dict[str, Any], outputs: int) -> dict[str, Any]:
     optimizer = config.get("optimizer_config") or config.get("optimizer")
     config = {key: _respell_nested(value) for key, value in config.items()}
+    for key in ("metrics", "weighted_metrics"):
+        listed = config.get(key)
+        if listed and isinstance(listed, list) and outputs > 1:
+            if not any(isinstance(each, list) for each in listed):
+                # Keras 2 applied a flat list to every output.
+                config[key] = [listed] * outputs
+    if isinstance(optimizer, str):
+        optimizer = {"class_name": optimizer, "config": {}}
     if isinstance(optimizer, dict):
         arguments = dict(optimizer["config"])
         if "lr" in arguments:

@@ -18,14 +18,20 @@ def entry(class_name, **config):
 
 
 class Keras2CompileTest(testing.TestCase):
-    def load(self, **saved):
+    def load(self, outputs=1, **saved):
         """Loads a model that predicts 2, with these compile settings."""
-        model = models.Sequential([layers.Input((1,)), layers.Dense(1)])
-        model.set_weights([np.ones((1, 1)), np.ones(1)])
+        x = layers.Input((1,), name="x")
+        ys = [layers.Dense(1, name=f"y{i}")(x) for i in range(outputs)]
+        model = models.Model(x, ys if outputs > 1 else ys[0])
+        model.set_weights([np.ones((1, 1)), np.ones(1)] * outputs)
         path = os.path.join(self.get_temp_dir(), "old.h5")
         model.save(path)
         usual = {"optimizer_config": entry("SGD"), "loss": "mse"}
         with h5py.File(path, "a") as file:
+            config = json.loads(file.attrs["model_config"])
+            for dense in config["config"]["layers"][1:]:
+                dense["inbound_nodes"] = [[["x", 0, 0, {}]]]
+            file.attrs["model_config"] = json.dumps(config)
             file.attrs["keras_version"] = "2.2.4"
             file.attrs["training_config"] = json.dumps({**usual, **saved})
             state = file.create_group("optimizer_weights")
@@ -58,6 +64,12 @@ class Keras2CompileTest(testing.TestCase):
         model = self.load(loss=loss, metrics=[wrapped])
         logs = model.test_on_batch(X, Y, return_dict=True)
         self.assertEqual(logs, {"loss": 4, "mae": 2, "acc": 0})
+
+    def test_metrics_apply_to_every_output(self):
+        model = self.load(outputs=2, metrics=["mean_absolute_error"])
+        logs = model.test_on_batch(X, [Y, Y + 1], return_dict=True)
+        self.assertEqual(logs["y0_mean_absolute_error"], 2)
+        self.assertEqual(logs["y1_mean_absolute_error"], 1)
 
     @parameterized.parameters(
         {"loss": "mine"},

@@ -17,7 +17,7 @@ from keras.src.saving import serialization_lib
 Config = dict[str, Any]
 
 _AS_CUDNN = {"activation": "tanh", "recurrent_activation": "sigmoid"}
-_RENAMED = {
+_RENAMED: dict[str, tuple[str, Config]] = {
     "CuDNNLSTM": ("LSTM", _AS_CUDNN),
     "CuDNNGRU": ("GRU", {**_AS_CUDNN, "reset_after": True}),
 }
@@ -25,7 +25,7 @@ _RENAMED = {
 _UNUSED = (
     *("kernel_initializer", "kernel_regularizer", "kernel_constraint"),
     *("input_length", "query_shape", "key_shape", "value_shape"),
-    *("noise_shape", "trainable"),
+    "noise_shape",
 )
 # Keras 3 lacks these arguments, and always acts as if they had these values.
 _FIXED = {
@@ -71,9 +71,13 @@ def make(entry: Config, make_inner: Callable[[Config], Any]) -> Any:
         config["cells"] = [make_inner(cell) for cell in config["cells"]]
     if cls is layers.InputLayer:
         config.setdefault("batch_shape", batch_shape)
-    if config.keys() & {"layer", "cell", "cells"}:
-        return cls(**config)
-    return cls.from_config(config)
+    is_trainable = config.pop("trainable", True)
+    is_wrapper = config.keys() & {"layer", "cell", "cells"}
+    layer = cls(**config) if is_wrapper else cls.from_config(config)
+    if not is_trainable:
+        # Unlike the argument, the setter also freezes the layers inside.
+        layer.trainable = False
+    return layer
 
 
 def custom_class(entry: Config) -> Any:

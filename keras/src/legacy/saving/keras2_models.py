@@ -1,22 +1,23 @@
 """Rebuilds a model from the config that Keras 2 or `tf.keras` saved."""
 
 import functools
+import re
 from collections.abc import Iterator
 from typing import Any
 
 from keras.src import layers
 from keras.src import models
-from keras.src import ops
 from keras.src import tree
-from keras.src.backend.common import get_keras_mask
-from keras.src.backend.common import set_keras_mask
 from keras.src.backend.common.recurrent import mask_propagation
-from keras.src.layers.merging.base_merge import Merge
 from keras.src.legacy.saving import json_utils
 from keras.src.legacy.saving import keras2_layers
+from keras.src.legacy.saving import keras2_masks
+from keras.src.legacy.saving import keras2_ops
 from keras.src.legacy.saving import saving_options
 from keras.src.legacy.saving.keras2_layers import Config
 from keras.src.saving import object_registration
+
+Version = tuple[int, ...]
 
 
 def is_before_keras_3(version: object) -> bool:
@@ -42,6 +43,9 @@ def from_config(entry: Config, version: Any, custom_objects: Any) -> Any:
             f"This model was saved by Keras {version}, and Keras 3 reads files "
             "from Keras 2.0 on. Load it with Keras 2, and save it again."
         )
+    # `tf.keras` kept such numbers as "2.2.4-tf" until TensorFlow 2.3.
+    digits = "2.4" if "tf" in version else version
+    number = tuple(map(int, re.findall(r"\d+", digits)))
     objects = {**(custom_objects or {}), **keras2_layers.objects_in_scope()}
     with (
         object_registration.CustomObjectScope(objects),
@@ -49,26 +53,27 @@ def from_config(entry: Config, version: Any, custom_objects: Any) -> Any:
         mask_propagation.loading_file(version),
     ):
         try:
-            return _make(entry, shared={})
+            return _make(entry, number, shared={})
         except KeyError as error:
             raise ValueError(
                 f"The saved architecture is damaged: it lacks {error}."
             ) from error
 
 
-def _make(entry: Config, shared: dict[Any, Any]) -> Any:
+def _make(entry: Config, version: Version, shared: dict[Any, Any]) -> Any:
     key = entry.get("shared_object_id", object())
     if key not in shared:
-        make = functools.partial(_make, shared=shared)
-        name = (
-            None if keras2_layers.custom_class(entry) else entry["class_name"]
-        )
+        make = functools.partial(_make, version=version, shared=shared)
+        name = not keras2_layers.custom_class(entry) and entry["class_name"]
         if name == "Sequential":
             shared[key] = _sequential(entry, make)
         elif name in ("Model", "Functional"):
-            shared[key] = _functional(entry["config"], make)
+            shared[key] = _functional(entry["config"], make, version)
+        elif name in keras2_ops.CLASS_NAMES:
+            shared[key] = keras2_ops.make(entry["config"])
         else:
-            shared[key] = keras2_layers.make(entry, make)
+            layer = keras2_layers.make(entry, make)
+            shared[key] = keras2_masks.unwrap_mask_maker(layer, version)
     return shared[key]
 
 
@@ -82,6 +87,8 @@ def _sequential(entry: Config, make: Any) -> Any:
         first = first if isinstance(first, dict) else {}
         shape = first.get("batch_input_shape")
         if shape := shape or config.get("build_input_shape"):
+            if isinstance(shape, dict):
+                shape = shape["items"]
             dtype = first.get("dtype")
             start = layers.InputLayer(
                 batch_shape=tuple(shape),
@@ -97,7 +104,7 @@ def _sequential(entry: Config, make: Any) -> Any:
     return model
 
 
-def _functional(config: Config, make: Any) -> Any:
+def _functional(config: Config, make: Any, version: Version) -> Any:
     entries = {entry["name"]: entry for entry in config["layers"]}
     made = {name: make(entry) for name, entry in entries.items()}
     # A nested model may count its own graph as its first call.
@@ -141,7 +148,7 @@ def _functional(config: Config, make: Any) -> Any:
                     inputs = inputs[0]
                 # Each input of a call repeats the call's keyword arguments.
                 kwargs = resolve(dict(*next(_references(node))[3:]))
-                results[name].append(_call(made[name], inputs, kwargs))
+                results[name].append(_call(made[name], inputs, kwargs, version))
         if count == sum(map(len, results.values())):
             raise ValueError(
                 "The saved architecture is damaged: nothing computes the "
@@ -149,7 +156,8 @@ def _functional(config: Config, make: Any) -> Any:
             )
     ends = [resolve(config[key]) for key in ("input_layers", "output_layers")]
     ends = [e[0] if isinstance(e, list) and len(e) == 1 else e for e in ends]
-    model = models.Functional(*ends, name=config.get("name"))
+    keras2_ops.rename_clashes(ends[0], ends[1], taken=made)
+    model = models.Functional(ends[0], ends[1], name=config.get("name"))
     model._saved_as = tuple(entries)
     return model
 
@@ -169,30 +177,32 @@ def _references(value: Any) -> Iterator[Any]:
             yield from _references(each)
 
 
-def _call(layer: Any, inputs: Any, kwargs: Config) -> Any:
-    """Calls the layer, so that each mask goes where Keras 2 sent it."""
+def _call(layer: Any, inputs: Any, kwargs: Config, version: Version) -> Any:
     kwargs = {key: value for key, value in kwargs.items() if value is not None}
-    is_recurrent = isinstance(layer, (layers.RNN, layers.Bidirectional))
-    if is_recurrent and isinstance(inputs, list):
-        inputs, *kwargs["initial_state"] = inputs
-    mask = tree.map_structure(get_keras_mask, inputs)
-    masks = [each for each in tree.flatten(mask) if each is not None]
-    if masks and isinstance(layer, Merge) and type(layer) is not layers.Dot:
-        return _merge(layer, inputs, masks)
-    if masks and layer._call_has_mask_arg:
-        # As an argument, the mask is part of the graph in any Keras 3.
-        kwargs.setdefault("mask", mask)
-    return layer(inputs, **kwargs)
+    if isinstance(layer, (layers.RNN, layers.Bidirectional)):
+        if isinstance(inputs, list):
+            inputs, *kwargs["initial_state"] = inputs
+        _adapt_states(layer, kwargs, version)
+    return keras2_masks.call(layer, inputs, kwargs)
 
 
-def _merge(layer: Any, inputs: list[Any], masks: list[Any]) -> Any:
-    """Keras 2 masked a step if any input does, and Keras 3 only if all do."""
-    if type(layer) in (layers.Multiply, layers.Maximum, layers.Minimum):
-        # These now skip masked values, unless they get copies without masks.
-        inputs = [ops.copy(x) for x in inputs]
-    output = layer(inputs)
-    last = output.ndim - 1
-    is_along_features = getattr(layer, "axis", -1) in (-1, last)
-    if is_along_features and all(mask.ndim == last for mask in masks):
-        set_keras_mask(output, functools.reduce(ops.logical_and, masks))
-    return output
+def _adapt_states(layer: Any, kwargs: Config, version: Version) -> None:
+    states = kwargs.get("initial_state")
+    if states is not None and layer.stateful and version >= (2, 4):
+        raise ValueError(
+            f"Layer '{layer.name}' is stateful and has an `initial_state`. "
+            "`tf.keras` used that for the first batch only, and Keras 3 would "
+            "use it for every batch. Rebuild the model in code, and call "
+            "`load_weights()` with this file."
+        )
+    if not isinstance(getattr(layer, "cell", None), layers.StackedRNNCells):
+        return
+    if version < (2, 2, 3) and (states or layer.return_state):
+        raise ValueError(
+            f"Layer '{layer.name}' takes or returns the states of stacked "
+            "cells, whose order changed in Keras 2.2.3. Rebuild the model in "
+            "code, and call `load_weights()` with this file."
+        )
+    if states:
+        flat = tree.flatten(states)
+        kwargs["initial_state"] = tree.pack_sequence_as(layer.state_size, flat)

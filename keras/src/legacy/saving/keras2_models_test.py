@@ -155,28 +155,29 @@ class Keras2ModelsTest(testing.TestCase):
         model.load_weights(self.save({}, {"layer": LSTM_WEIGHTS}, "3.8.0"))
         self.assertAllClose(model.get_weights()[0], LSTM_WEIGHTS[0])
 
-    def test_decoder_applies_its_mask_beside_a_state(self):
-        config = functional(
-            *(start("x", 4, 3), start("h", 2), start("c", 2)),
-            called(entry("Masking", "masking"), "x"),
-            called(entry("LSTM", **HARD), "masking", "h", "c"),
-        )
+    def decoder(self, layer):
+        inputs = (start("x", 4, 3), start("h", 2), start("c", 2))
+        return functional(*inputs, called(layer, "x", "h", "c"))
+
+    def test_decoder_takes_its_states(self):
+        config = self.decoder(entry("LSTM", **HARD))
         model = self.load(config, {"layer": LSTM_WEIGHTS})
         h, c = RNG.normal(size=(2, 2, 2)).astype("float32")
-        padded = X * np.float32([1, 1, 0, 0])[:, None]
-        self.assert_predicts(model, [padded, h, c], lstm(X[:, :2], h, c))
+        self.assert_predicts(model, [X, h, c], lstm(X, h, c))
 
-    @parameterized.parameters(("Add", np.add), ("Multiply", np.multiply))
-    def test_one_masked_input_masks_a_merge(self, name, merge):
-        config = functional(
-            *(start("x", 4, 3), start("y", 4, 3)),
-            called(entry("Masking", "masking"), "x"),
-            called(entry(name, "merge"), "masking", "y"),
-            called(entry("LSTM", **HARD), "merge"),
-        )
-        model = self.load(config, {"layer": LSTM_WEIGHTS})
-        padded = X * np.float32([1, 1, 0, 0])[:, None]
-        self.assert_predicts(model, [padded, X], lstm(merge(X, X)[:, :2]))
+    def test_states_that_meant_something_else(self):
+        cell = entry("StackedRNNCells", cells=[entry("LSTMCell", units=2)])
+        with self.assertRaisesRegex(ValueError, "order changed"):
+            self.load(self.decoder(entry("RNN", cell=cell)), {})
+        config = self.decoder(entry("LSTM", units=2, stateful=True))
+        with self.assertRaisesRegex(ValueError, "first batch only"):
+            saving_api.load_model(self.save(config, {}, "2.2.4-tf"))
+
+    def test_frozen_wrapper_freezes_its_layer(self):
+        saved = {"layer": entry("GRU", **HARD), "trainable": False, **SHAPE}
+        config = sequential(entry("Bidirectional", **saved))
+        model = self.load(config, {"layer": GRU_WEIGHTS * 2})
+        self.assertEqual(model.trainable_weights, [])
 
     @parameterized.parameters(False, True)
     def test_weights_follow_the_saved_order(self, is_nested):

@@ -5,6 +5,7 @@ Keras 2's `hard_sigmoid` is `clip(x / 5 + 0.5, 0, 1)`, and Keras 3's divides by
 that it stays a plain layer. Any other layer gets Keras 2's function.
 """
 
+from collections.abc import Iterable
 from collections.abc import Iterator
 from collections.abc import Mapping
 from collections.abc import Sequence
@@ -38,9 +39,9 @@ def can_scale(argument: str, config: Mapping[str, Any]) -> bool:
     return argument == "recurrent_activation" and not is_constrained
 
 
-def gate_scales(layer: layers.Layer) -> Iterator[tuple[Any, np.ndarray]]:
-    """Yields each variable in `layer` that needs scaling, and its factors."""
-    for cell in layer._flatten_layers():
+def gate_scales(cells: Iterable[Any]) -> Iterator[tuple[Any, np.ndarray]]:
+    """Yields each variable of `cells` that needs scaling, and its factors."""
+    for cell in cells:
         gates = next((g for c, g in _GATES.items() if isinstance(cell, c)), ())
         if gates and cell.recurrent_activation is activations.hard_sigmoid:
             factors = np.where(gates, GATE_SCALE, 1.0)
@@ -71,9 +72,9 @@ def convert(
     frozen = set(map(id, layer.non_trainable_weights))
     saved = sorted(variables, key=lambda v: (id(v) in frozen, rank[id(v)]))
     by_id = {id(variable): value for variable, value in zip(saved, values)}
-    for variable, factors in gate_scales(layer):
+    for variable, factors in gate_scales(layer._flatten_layers()):
         # The caller reports a mismatch.
-        if by_id[id(variable)].shape == variable.shape:
+        if np.shape(by_id.get(id(variable), ())) == variable.shape:
             by_id[id(variable)] = by_id[id(variable)] * factors
     return [by_id[id(variable)] for variable in variables]
 

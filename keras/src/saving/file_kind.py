@@ -1,0 +1,49 @@
+"""Tells what a model's file holds, since its name may mislead.
+
+Keras 2 wrote HDF5 under any name, even one that ends in `.keras`.
+"""
+
+import os
+import zipfile
+from typing import Any
+
+from keras.src.utils.module_utils import h5py
+
+_HDF5 = b"\x89HDF\r\n\x1a\n"
+_GIT_LFS = b"version https://git-lfs"
+
+
+def _start_of(path: Any) -> bytes | None:
+    if not isinstance(path, (str, os.PathLike)) or not os.path.isfile(path):
+        return None
+    with open(path, "rb") as file:
+        return file.read(len(_GIT_LFS))
+
+
+def is_hdf5(path: Any) -> bool:
+    return (_start_of(path) or b"").startswith(_HDF5)
+
+
+def has_legacy_weights(path: Any) -> bool:
+    if not is_hdf5(path):
+        return False
+    with h5py.File(path, "r") as file:
+        return "layer_names" in file.attrs or "model_config" in file.attrs
+
+
+def reject_damaged(path: Any) -> None:
+    """Raises if a local file cannot be a model, whatever its name."""
+    start = _start_of(path)
+    if start == b"":
+        cause = "is empty"
+    elif start == _GIT_LFS:
+        cause = "is only a Git LFS pointer. Fetch it with `git lfs pull`"
+    elif start and start.startswith(b"PK") and not zipfile.is_zipfile(path):
+        cause = "is a zip archive that is cut short or damaged"
+    elif start and str(path).endswith(".keras") and not is_hdf5(path):
+        if zipfile.is_zipfile(path):
+            return
+        cause = "is neither a zip archive nor an HDF5 file"
+    else:
+        return
+    raise ValueError(f"The file at filepath={path} {cause}.")

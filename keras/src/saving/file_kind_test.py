@@ -1,0 +1,36 @@
+import pathlib
+
+from absl.testing import parameterized
+
+from keras.src import layers
+from keras.src import models
+from keras.src import testing
+from keras.src.saving import saving_api
+
+
+def make_model():
+    return models.Sequential([layers.Input((2,)), layers.Dense(2)])
+
+
+class FileKindTest(testing.TestCase):
+    @parameterized.parameters("a.keras", "a.weights.h5", "a.model", "a")
+    def test_hdf5_under_another_name(self, name):
+        saved, model = pathlib.Path(self.get_temp_dir(), "a.h5"), make_model()
+        model.save(saved)
+        path, fresh = saved.rename(saved.with_name(name)), make_model()
+        fresh.load_weights(path)
+        for each in (fresh, saving_api.load_model(path)):
+            self.assertAllClose(each.weights[0], model.weights[0])
+
+    @parameterized.parameters(
+        (b"", "is empty"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+        (b"PK\x03\x04", "cut short"),
+        (b"<html>", "neither a zip archive nor"),
+    )
+    def test_error_names_the_cause(self, content, message):
+        path = pathlib.Path(self.get_temp_dir(), "a.keras")
+        path.write_bytes(content)
+        for load in (saving_api.load_model, make_model().load_weights):
+            with self.assertRaisesRegex(ValueError, message):
+                load(path)
