@@ -104,12 +104,16 @@ class _CudnnBackward(torch.autograd.Function):
     def forward(ctx: Any, log: KernelLog, train: bool, *outputs: Tensor) -> Any:
         ctx.log, ctx.train = log, train
         ctx.set_materialize_grads(False)
-        return tuple(output.clone() for output in outputs)
+        outputs = tuple(output.clone() for output in outputs)
+        # cuDNN's backward pass reads the sequence, so it must not be changed.
+        ctx.save_for_backward(outputs[0])
+        return outputs
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> Any:
         if all(gradient is None for gradient in gradients):
             return None, None, *gradients
+        (_sequence,) = ctx.saved_tensors
         if not ctx.train:
             raise RuntimeError("cudnn RNN backward needs training mode")
         if torch.is_grad_enabled():

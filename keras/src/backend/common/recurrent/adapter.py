@@ -28,7 +28,7 @@ def machine_blockers(cell_type: Any = None, dtype: Any = None) -> list[Blocker]:
     if getattr(rnn, "is_cudnn_available", _is_cudnn_ok)(cell_type, dtype):
         return []
     # Only Keras's own backends are sure to give their reasons.
-    explain = getattr(rnn, "cudnn_environment_blockers", lambda *_: [])
+    explain: Any = getattr(rnn, "cudnn_environment_blockers", lambda *_: [])
     reasons = explain(cell_type, dtype)
     return reasons or [cudnn.no_kernel_blocker(config.backend())]
 

@@ -77,6 +77,6 @@ class RNNCall(NamedTuple):
         dropout = (self.input_dropout, self.recurrent_dropout)
         return RNNCall(self.spec, inputs, *weights, states, mask, *dropout)
 
-    def settings(self) -> "RNNCall":
+    def settings(self) -> Any:
         """Returns the call without its tensors, for use as a cache key."""
         return RNNCall(self.spec.computation())

@@ -18,11 +18,8 @@ from keras.src.backend.common.recurrent.spec import Spec
 from keras.src.backend.common.recurrent.spec import Tensor
 from keras.src.backend.torch.ops import core
 from keras.src.backend.torch.recurrent import chunks
-from keras.src.backend.torch.recurrent import flat_weights
+from keras.src.backend.torch.recurrent import gpu_op
 from keras.src.backend.torch.recurrent import native
-from keras.src.backend.torch.recurrent import second_order
-from keras.src.backend.torch.recurrent.flat_weights import had_kernel
-from keras.src.backend.torch.recurrent.loop import run_loop
 
 # A shorter chunk would spend more time launching kernels than running them.
 _MIN_CHUNK_STEPS = 256
@@ -41,14 +38,15 @@ class Cudnn(Implementation):
 
     def run(self, call: RNNCall) -> RNNResult:
         if call.mask is not None:
-            return chunks.run(_run_masked, call, _chunk_steps)
+            run_whole = functools.partial(native.run, _run_dense)
+            return chunks.run(run_whole, call, _chunk_steps)
         spec, inputs = call.spec, call.inputs
         states = [state.unsqueeze(0) for state in _read(call.states, inputs)]
         inputs = inputs.flip(1) if spec.go_backwards else inputs
         output, *states = _run_op(spec, inputs, states, call.weights)
         if not spec.return_sequences:
-            output = output.squeeze(0)
-        elif output.requires_grad and not had_kernel(spec, call.bias):
+            output = states[0].squeeze(0)
+        elif output.requires_grad and not gpu_op.had_kernel(spec, call.bias):
             # cuDNN's backward pass reads the original.
             output = output.clone()
         if not spec.reads_states:
@@ -56,6 +54,8 @@ class Cudnn(Implementation):
         states = [state.squeeze(0) for state in states]
         if spec.return_sequences:
             return output.select(1, -1), output, states
+        # The caller may change the output in place, and the state must stay.
+        output = output.clone()
         return output, output.unsqueeze(1), states
 
     def run_both(self, forward: RNNCall, backward: RNNCall) -> BothResults:
@@ -67,7 +67,12 @@ class Cudnn(Implementation):
         if spec.return_sequences:
             output = output.clone(memory_format=torch.contiguous_format)
         else:
-            output = torch.cat(output.unbind(), 1)
+            last = states[0].transpose(0, 1)
+            output = last.clone(memory_format=torch.contiguous_format).flatten(
+                1
+            )
+        if not spec.reads_states:
+            return output, []
         return output, [state[i] for i in (0, 1) for state in states]
 
 
@@ -92,24 +97,12 @@ def _chunk_steps(call: RNNCall) -> int:
 def _run_op(
     spec: Spec, inputs: Tensor, states: list[Tensor], weights: Sequence[Any]
 ) -> Sequence[Tensor]:
-    """Runs one direction or both, with no mask.
-
-    Returns the sequence or else the last output, and the states if the layer
-    reads them. All but the sequence have an axis for directions. A small
-    layer's GPU waits for the host, so each op saved here speeds up the call.
-    """
     if not states:
         zeros = inputs.new_zeros(
             (len(weights) // 3, inputs.shape[0], spec.units)
         )
         states = [zeros] * STATE_COUNTS[spec.cell_type]
-    weights = _read(weights, inputs)
-    flat = flat_weights.for_cudnn(spec, weights)
-    results = _wanted(spec, *native.call_op(spec, inputs, states, flat, True))
-    if not results[0].requires_grad:
-        return results
-    on_loop = functools.partial(_on_loop, spec, len(states))
-    return second_order.attach(results, on_loop, [inputs, *states, *weights])
+    return gpu_op.run(spec, inputs, states, _read(weights, inputs))
 
 
 def _read(operands: Sequence[Any], inputs: Tensor) -> list[Tensor]:
@@ -128,36 +121,9 @@ def _read(operands: Sequence[Any], inputs: Tensor) -> list[Tensor]:
     return values
 
 
-def _wanted(spec: Spec, sequence: Tensor, *states: Tensor) -> list[Tensor]:
-    if not spec.reads_states:
-        return [sequence if spec.return_sequences else states[0]]
-    # The caller may change the output in place, and the state must not follow.
-    return [sequence if spec.return_sequences else states[0].clone(), *states]
-
-
-def _on_loop(spec: Spec, count: int, operands: list[Tensor]) -> list[Tensor]:
-    """Does what `_run_op` does, with ordinary ops."""
-    inputs, states, weights = (
-        operands[0],
-        operands[1:][:count],
-        operands[1:][count:],
-    )
-    sequences, finals = [], []
-    for i in range(len(weights) // 3):
-        call = RNNCall(spec._replace(go_backwards=i == 1))
-        own = [inputs, *weights[3 * i :][:3], *[state[i] for state in states]]
-        _, sequence, final = run_loop(call.with_operands(None, own))
-        sequences.append(sequence.flip(1) if i else sequence)
-        finals.append(final)
-    stacked = map(torch.stack, zip(*finals))
-    return _wanted(spec, torch.cat(sequences, 2), *stacked)
-
-
-def _run_masked(call: RNNCall) -> RNNResult:
-    return second_order.for_result(call, native.run(_run_dense, call))
-
-
 def _run_dense(call: RNNCall, steps: Tensor) -> Sequence[Tensor]:
-    states = [state[None] for state in call.states]
-    weights = flat_weights.for_cudnn(call.spec, call.weights)
-    return native.call_op(call.spec, steps, states, weights)
+    spec = call.spec._replace(return_sequences=True, reads_states=False)
+    states = [state.unsqueeze(0) for state in call.states]
+    outputs = _run_op(spec, steps.transpose(0, 1), states, call.weights)[0]
+    # A masked call takes its final states from the outputs.
+    return [outputs.transpose(0, 1)]

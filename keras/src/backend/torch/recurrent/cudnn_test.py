@@ -140,12 +140,6 @@ class SimulatedOpTest(GPUTestCase):
         switch.assert_not_called()
         self.assertEqual(self.kernel.forward, 1)
 
-    def test_second_order_in_both_directions(self):
-        layer = layers.Bidirectional(layers.GRU(3, return_sequences=True))
-        expected = second_order(twin_on_loop(layer, X.shape), ops.array(X))
-        self.assertAllSame(second_order(layer, ops.array(X)), expected)
-        self.assertEqual(self.kernel.forward, 1)
-
     def test_a_mask_adds_no_feature(self):
         layer = layers.LSTM(8, return_state=True, dtype="mixed_float16")
         layer(ops.ones((3, 4, 128)), mask=MASK)

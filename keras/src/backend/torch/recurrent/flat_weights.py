@@ -13,66 +13,58 @@ from keras.src.backend.common.recurrent.spec import Tensor
 from keras.src.backend.torch.recurrent import internals
 
 
-def had_kernel(spec: Spec, bias: Tensor | None) -> bool:
-    """Whether Keras without the table gives this call to cuDNN too.
+def flatten(spec: Spec, weights: Sequence[Tensor]) -> list[Tensor]:
+    """Returns two matrices and two biases for each direction, with no gradient.
 
-    If not, the caller may rely on what the loop gave: outputs that it may
-    change in place, and gradients that are contiguous.
+    `weights` has each direction's kernel, recurrent kernel and bias. The result
+    is views of a buffer that holds all matrices, and then all biases.
     """
-    return spec.stock_calls_backend and bias is not None and not spec.masked
-
-
-def for_cudnn(spec: Spec, weights: Sequence[Tensor]) -> list[Tensor]:
-    """Returns two matrices and two biases for each direction.
-
-    `weights` has each direction's kernel, recurrent kernel and bias.
-    """
-    slots, order = _slots(weights), None
-    if spec.cell_type == "gru":
-        # A tensor that is made under a dispatch mode may be a fake one.
-        make = _gru_order if spec.has_values else _gru_order.__wrapped__
-        order = make(spec.units, weights[0].device)
-    transpose = torch.t if had_kernel(spec, weights[2]) else transposed
-    for i in range(len(weights) // 3):
-        kernel, recurrent_kernel, bias = weights[3 * i : 3 * i + 3]
-        sources = [transpose(kernel), transpose(recurrent_kernel)]
-        if bias is not None:
-            sources += [bias] if order is None else bias.unbind()
-        for source, slot in zip(sources, slots[4 * i :]):
-            if order is None:
-                slot.copy_(source)
-            else:
-                slot.index_copy_(0, order, source)
-    return slots
-
-
-def transposed(weight: Tensor) -> Tensor:
-    if weight.requires_grad and torch.is_grad_enabled():
-        # This copies nothing, and makes the weight's gradient contiguous.
-        weight = weight.flatten().view_as(weight)
-    return weight.T
-
-
-def _slots(weights: Sequence[Tensor]) -> list[Tensor]:
-    """Returns parts of one buffer, with all matrices before all biases."""
     directions, (features, width) = len(weights) // 3, weights[0].shape
-    sizes = [width * features, width * weights[1].shape[0]] * directions
+    sizes = [width * features, width * spec.units] * directions
     sizes += [width] * 2 * directions
-    # Autograd does not see that these are views. So it takes a copy to one of
-    # them for a plain copy, and sends the gradient straight back.
+    order, views = _gate_order(spec, weights[0]), []
     with internals.without_autograd():
         # The zeros stand for the biases that the cell does not have.
         parts = weights[0].new_zeros(sum(sizes)).split_with_sizes(sizes)
-        slots = []
-        for i in range(0, 2 * directions, 2):
-            slots += [parts[i].view(width, -1), parts[i + 1].view(width, -1)]
-            slots += parts[2 * directions + i :][:2]
-    return slots
+        for i in range(directions):
+            kernel, recurrent_kernel, bias = weights[3 * i : 3 * i + 3]
+            slots = [part.view(width, -1) for part in parts[2 * i : 2 * i + 2]]
+            slots += parts[2 * (directions + i) :][:2]
+            sources = [kernel.t(), recurrent_kernel.t()]
+            if bias is not None:
+                sources += [bias] if order is None else bias.unbind()
+            for source, slot in zip(sources, slots):
+                if order is None:
+                    slot.copy_(source)
+                else:
+                    slot.index_copy_(0, order, source)
+            views += slots
+    return views
+
+
+def unflatten(spec: Spec, gradients: Sequence[Tensor]) -> list[Tensor]:
+    """Turns the gradients of what `flatten` returned into the weights'."""
+    order, result = _gate_order(spec, gradients[0]), []
+    for i in range(0, len(gradients), 4):
+        kernel, recurrent_kernel, *biases = gradients[i : i + 4]
+        bias = biases[0] if order is None else torch.stack(biases)
+        result += [kernel.t(), recurrent_kernel.t(), bias]
+    if order is None:
+        return result
+    return [gradient.index_select(1, order) for gradient in result]
+
+
+def _gate_order(spec: Spec, like: Tensor) -> Tensor | None:
+    """Keras and cuDNN have a GRU's first two gates in opposite orders."""
+    if spec.cell_type != "gru":
+        return None
+    # A tensor that is made under a dispatch mode may be a fake one.
+    make = _swapped_rows if spec.has_values else _swapped_rows.__wrapped__
+    return make(spec.units, like.device)
 
 
 @functools.lru_cache(maxsize=64)
-def _gru_order(units: int, device: torch.device) -> Tensor:
-    """Keras and cuDNN have a GRU's first two gates in opposite orders."""
+def _swapped_rows(units: int, device: torch.device) -> Tensor:
     # Autograd refuses to save a tensor that was made in inference mode.
     with torch.inference_mode(False):
         rows = torch.arange(3 * units, device="cpu").view(3, units)

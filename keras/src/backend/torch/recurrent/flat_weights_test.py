@@ -36,11 +36,11 @@ class FlatWeightsTest(testing.TestCase):
         x = torch.randn(2, 4, 5, device=weights[0].device)
 
         cell_type = name.lower().removesuffix("rnn")
-        spec = Spec(cell_type, "float32", 3, stock_calls_backend=False)
+        spec = Spec(cell_type, "float32", 3)
         both = weights_of(layer.forward_layer) + weights_of(
             layer.backward_layer
         )
-        views = flat_weights.for_cudnn(spec, both)
+        views = flat_weights.flatten(spec, both)
         address = views[0].untyped_storage().data_ptr()
         for view in sorted(views, key=lambda view: -view.ndim):
             self.assertEqual(view.data_ptr(), address)
@@ -49,11 +49,14 @@ class FlatWeightsTest(testing.TestCase):
         h = x.new_zeros(2, 2, 3)
         states = [h, h] if name == "LSTM" else h
         flags = (True, 1, 0.0, True, True, True)
+        views = [view.requires_grad_() for view in views]
         actual = getattr(torch, OPS[name])(x, states, views, *flags)[0]
-        results = [
-            [y, *torch.autograd.grad(y.square().sum(), weights)]
-            for y in (actual, layer(x))
-        ]
-        for found, expected in zip(*results, strict=True):
-            self.assertAllClose(found, expected, 1e-4, 1e-4)
-        self.assertTrue(all(g.is_contiguous() for g in results[0][1:]))
+        expected = layer(x)
+        self.assertAllClose(actual, expected, 1e-4, 1e-4)
+
+        found = torch.autograd.grad(actual.square().sum(), views)
+        found = flat_weights.unflatten(spec, found)
+        found = [x for x, weight in zip(found, both) if weight is not None]
+        wanted = torch.autograd.grad(expected.square().sum(), weights)
+        for pair in zip(found, wanted, strict=True):
+            self.assertAllClose(*pair, 1e-4, 1e-4)

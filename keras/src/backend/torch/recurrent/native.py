@@ -14,7 +14,6 @@ from keras.src.backend.common.recurrent.rnn_call import RNNResult
 from keras.src.backend.common.recurrent.spec import Spec
 from keras.src.backend.common.recurrent.spec import Tensor
 from keras.src.backend.torch.recurrent import internals
-from keras.src.backend.torch.recurrent.flat_weights import transposed
 
 # What an op raises when it fails.
 ERRORS: tuple[type[Exception], ...] = (RuntimeError, TypeError, ValueError)
@@ -30,8 +29,15 @@ def weights_of(call: RNNCall) -> list[Tensor]:
         gates = [weight.chunk(3, -1) for weight in weights]
         weights = [torch.cat([r, z, n], -1) for z, r, n in gates]
         return [weights[0].T, weights[1].T, *weights[2]]
-    matrices = [transposed(weight) for weight in weights[:2]]
+    matrices = [_transposed(weight) for weight in weights[:2]]
     return [*matrices, weights[2], torch.zeros_like(weights[2])]
+
+
+def _transposed(weight: Tensor) -> Tensor:
+    if weight.requires_grad and torch.is_grad_enabled():
+        # This copies nothing, and makes the weight's gradient contiguous.
+        weight = weight.flatten().view_as(weight)
+    return weight.T
 
 
 def call_op(

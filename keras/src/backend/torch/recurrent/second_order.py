@@ -20,16 +20,8 @@ from keras.src.backend.torch.recurrent.loop import run_loop
 Recompute = Callable[[list[Tensor]], list[Tensor]]
 
 
-def attach(
-    outputs: list[Tensor], recompute: Recompute, operands: list[Tensor]
-) -> Sequence[Tensor]:
-    """Returns `outputs`, with `recompute` kept for a pass that needs it."""
-    apply = internals.bare_apply(_Either)
-    return apply(recompute, len(outputs), *outputs, *operands)
-
-
-def for_result(call: RNNCall, result: RNNResult) -> RNNResult:
-    """Does the same for the parts of a call's result that the layer reads."""
+def attach(call: RNNCall, result: RNNResult) -> RNNResult:
+    """Wraps the parts of a call's result that the layer reads."""
     spec, mask, (last, _, unread) = call.spec, call.mask, result
     if not unread[0].requires_grad:
         return result
@@ -43,7 +35,8 @@ def for_result(call: RNNCall, result: RNNResult) -> RNNResult:
     def recompute(operands: list[Tensor]) -> list[Tensor]:
         return read_parts(run_loop(bare.with_operands(mask, operands)))
 
-    y, *states = attach(read_parts(result), recompute, call.operands())
+    parts = read_parts(result)
+    y, *states = _Either.apply(recompute, len(parts), *parts, *call.operands())
     if not spec.return_sequences:
         return y, y[:, None], states or unread
     return y[:, -1] if states else last, y, states or unread
@@ -62,27 +55,42 @@ class _Either(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *seeds: Tensor) -> Any:
         needed = ctx.needs_input_grad[2 + len(seeds) :]
-        given = [i for i, seed in enumerate(seeds) if seed is not None]
-        keeps_graph = torch.is_grad_enabled()
-        if not given or not (keeps_graph or _is_batched(seeds[given[0]])):
+        given = [seed for seed in seeds if seed is not None]
+        if not given or not needs_loop(given[0]):
             return None, None, *seeds, *[None] * len(needed)
-        with torch.enable_grad():
-            # One operand may be computed from another. Differentiating with
-            # respect to fresh views keeps that path from counting twice.
-            operands = [x if x is None else x[...] for x in ctx.saved_tensors]
-            outputs = ctx.recompute(operands)
-        gradients = torch.autograd.grad(
-            [outputs[i] for i in given],
-            [x for x, wanted in zip(operands, needed) if wanted],
-            [seeds[i] for i in given],
-            create_graph=keeps_graph,
-            allow_unused=True,
-        )
-        found = iter(gradients)
-        results = [next(found) if wanted else None for wanted in needed]
-        return None, None, *[None] * len(seeds), *results
+        found = pull(ctx.recompute, ctx.saved_tensors, needed, seeds)
+        return None, None, *[None] * len(seeds), *found
 
 
-def _is_batched(seed: Tensor) -> bool:
-    """True in `jacobian(vectorize=True)`, and under `vmap`."""
-    return internals.is_legacy_batched(seed) or internals.is_under_functorch()
+def needs_loop(seed: Tensor) -> bool:
+    """Whether this backward pass will be differentiated, or is batched."""
+    return (
+        torch.is_grad_enabled()
+        # These hold in `jacobian(vectorize=True)`, and under `vmap`.
+        or internals.is_legacy_batched(seed)
+        or internals.is_under_functorch()
+    )
+
+
+def pull(
+    recompute: Recompute,
+    operands: Sequence[Tensor],
+    needed: Sequence[bool],
+    seeds: Sequence[Tensor | None],
+) -> list[Tensor | None]:
+    """Returns the gradients of the `needed` operands, through `recompute`."""
+    keeps_graph = torch.is_grad_enabled()
+    with torch.enable_grad():
+        # One operand may be computed from another. Differentiating with
+        # respect to fresh views keeps that path from counting twice.
+        views = [x if x is None else x[...] for x in operands]
+        outputs = recompute(views)
+    gradients = torch.autograd.grad(
+        [y for y, seed in zip(outputs, seeds) if seed is not None],
+        [x for x, wanted in zip(views, needed) if wanted],
+        [seed for seed in seeds if seed is not None],
+        create_graph=keeps_graph,
+        allow_unused=True,
+    )
+    found = iter(gradients)
+    return [next(found) if wanted else None for wanted in needed]

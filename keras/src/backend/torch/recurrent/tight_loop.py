@@ -72,7 +72,7 @@ def _run_whole(call: RNNCall) -> RNNResult:
     else:
         histories = steps.forward(*operands)[1:]
     result = packing.unpack(call, list(histories))
-    return second_order.for_result(call, result)
+    return second_order.attach(call, result)
 
 
 class _Steps:
