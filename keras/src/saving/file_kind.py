@@ -3,6 +3,7 @@
 Keras 2 wrote HDF5 under any name, even one that ends in `.keras`.
 """
 
+import json
 import os
 import zipfile
 from typing import Any
@@ -40,6 +41,8 @@ def reject_damaged(path: Any) -> None:
         cause = "is only a Git LFS pointer. Fetch it with `git lfs pull`"
     elif start and start.startswith(b"PK") and not zipfile.is_zipfile(path):
         cause = "is a zip archive that is cut short or damaged"
+    elif start and start.startswith(b"PK") and str(path).endswith(".h5"):
+        cause = "is a zip archive, so its name must end in `.keras`"
     elif start and str(path).endswith(".keras") and not is_hdf5(path):
         if zipfile.is_zipfile(path):
             return
@@ -47,3 +50,23 @@ def reject_damaged(path: Any) -> None:
     else:
         return
     raise ValueError(f"The file at filepath={path} {cause}.")
+
+
+def reject_incomplete_hdf5(path: Any) -> None:
+    """Raises if the file holds only a part of a model."""
+    with h5py.File(path, "r") as file:
+        if "model_config" not in file.attrs:
+            return
+        try:
+            is_readable = isinstance(
+                json.loads(file.attrs["model_config"]), dict
+            )
+        except json.JSONDecodeError:
+            is_readable = False
+        if not is_readable:
+            cause = "its architecture is not a JSON object"
+        elif "model_weights" not in file:
+            cause = "it has no weights"
+        else:
+            return
+    raise ValueError(f"The file at filepath={path} is damaged: {cause}.")

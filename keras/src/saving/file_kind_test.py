@@ -1,5 +1,6 @@
 import pathlib
 
+import h5py
 from absl.testing import parameterized
 
 from keras.src import layers
@@ -34,3 +35,17 @@ class FileKindTest(testing.TestCase):
         for load in (saving_api.load_model, make_model().load_weights):
             with self.assertRaisesRegex(ValueError, message):
                 load(path)
+
+    @parameterized.parameters(("{}", "no weights"), ('{"a', "not a JSON"))
+    def test_part_of_a_model(self, architecture, message):
+        path = pathlib.Path(self.get_temp_dir(), "a.h5")
+        with h5py.File(path, "w") as file:
+            file.attrs["model_config"] = architecture
+        with self.assertRaisesRegex(ValueError, f"damaged.*{message}"):
+            saving_api.load_model(path)
+
+    def test_archive_named_as_hdf5(self):
+        path = pathlib.Path(self.get_temp_dir(), "a.keras")
+        make_model().save(path)
+        with self.assertRaisesRegex(ValueError, "must end in `.keras`"):
+            saving_api.load_model(path.rename(path.with_suffix(".h5")))

@@ -29,6 +29,7 @@ def restore(model: Any, config: Any, objects: Any, file: Any) -> None:
     from keras.src.legacy.saving import legacy_h5_format
 
     if compile_or_warn(model, config, objects) and "optimizer_weights" in file:
+        model.optimizer.build(model.trainable_variables)
         state = legacy_h5_format.load_optimizer_weights_from_hdf5_group(file)
         if state and not state[0].shape:
             resume_schedule(model.optimizer, state[0][()])
@@ -55,7 +56,7 @@ def compile_or_warn(model: Any, config: dict[str, Any], objects: Any) -> bool:
             if metric not in ("acc", "accuracy", "ce", "crossentropy"):
                 metrics.get(metric)
         model.compile(**arguments)
-    except (TypeError, ValueError) as error:
+    except (KeyError, TypeError, ValueError) as error:
         warnings.warn(
             "The model is loaded but not compiled, because Keras 3 cannot "
             "restore its optimizer, loss or metrics. Call `compile()` before "
@@ -67,7 +68,7 @@ def compile_or_warn(model: Any, config: dict[str, Any], objects: Any) -> bool:
 
 
 def _respell(config: dict[str, Any], outputs: int) -> dict[str, Any]:
-    optimizer = config.get("optimizer_config") or config.get("optimizer")
+    optimizer = config.get("optimizer_config") or config["optimizer"]
     config = {key: _respell_nested(value) for key, value in config.items()}
     for key in ("metrics", "weighted_metrics"):
         listed = config.get(key)

@@ -48,6 +48,7 @@ class Keras2CompileTest(testing.TestCase):
         optimizer = self.load(optimizer_config=saved).optimizer
         self.assertAllClose(optimizer.learning_rate, 0.5)
         self.assertAllClose(optimizer.iterations, 0)
+        self.assertTrue(optimizer.built)
 
     def test_schedule_goes_on(self):
         halving = {"decay_steps": 10, "decay_rate": 0.5}

@@ -54,9 +54,10 @@ def from_config(entry: Config, version: Any, custom_objects: Any) -> Any:
     ):
         try:
             return _make(entry, number, shared={})
-        except KeyError as error:
+        except LookupError as error:
+            part = error if isinstance(error, KeyError) else "a tensor it uses"
             raise ValueError(
-                f"The saved architecture is damaged: it lacks {error}."
+                f"The saved architecture is damaged: it lacks {part}."
             ) from error
 
 
@@ -123,10 +124,10 @@ def _functional(config: Config, make: Any, version: Version) -> Any:
         return call - (min(first_call[name], 1) if is_model else 0)
 
     def resolve(value: Any) -> Any:
-        if _is_reference(value) and value[0] in made:
+        if _is_reference(value):
+            if value[0] == "_CONSTANT_VALUE":
+                return value[2]
             return tree.flatten(results[value[0]][place(value)])[value[2]]
-        if _is_reference(value) and value[0] == "_CONSTANT_VALUE":
-            return value[2]
         if isinstance(value, dict):
             return {key: resolve(each) for key, each in value.items()}
         if isinstance(value, (list, tuple)):

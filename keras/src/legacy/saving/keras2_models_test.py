@@ -237,6 +237,11 @@ class Keras2ModelsTest(testing.TestCase):
         with self.assertRaisesRegex(ValueError, "damaged.*inputs of .'layer'"):
             self.load(config, {})
 
+    def test_call_of_a_missing_layer(self):
+        config = functional(start("x", 3), called(entry("Add"), "x", "gone"))
+        with self.assertRaisesRegex(ValueError, "damaged: it lacks 'gone'"):
+            self.load(config, {})
+
     def test_keras_1(self):
         with self.assertRaisesRegex(ValueError, "saved by Keras 1.2.2"):
             saving_api.load_model(self.save(sequential(), {}, "1.2.2"))

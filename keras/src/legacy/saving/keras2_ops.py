@@ -8,6 +8,7 @@ from typing import Any
 from keras.src import ops
 from keras.src import tree
 from keras.src.layers.layer import Layer
+from keras.src.legacy.saving import keras2_op_names
 from keras.src.ops.function import _build_map
 
 CLASS_NAMES = ("TFOpLambda", "SlicingOpLambda", "TensorFlowOpLayer")
@@ -60,10 +61,9 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 def make(config: dict[str, Any]) -> Callable[..., Any]:
     """Returns a function that takes the arguments of TensorFlow's."""
-    saved = config.get("function") or f"raw_ops.{config['node_def']['op']}"
-    module, _, name = saved.removeprefix("compat.v1.").rpartition(".")
-    is_plain = module in ("", "math", "nn", "linalg", "__operators__")
-    if not is_plain or name not in _FUNCTIONS:
+    name = keras2_op_names.find(config)
+    if name is None:
+        saved = config.get("function") or f"raw_ops.{config['node_def']['op']}"
         raise ValueError(
             f"Layer '{config['name']}' calls `tf.{saved}`, which Keras 3 "
             "cannot load. Rebuild the model in code with `keras.ops`, and call "

@@ -5,6 +5,8 @@ from absl.testing import parameterized
 
 from keras.src import testing
 from keras.src.backend.common import global_state
+from keras.src.legacy.saving import keras2_op_names
+from keras.src.legacy.saving import keras2_ops
 from keras.src.models.model import model_from_json
 
 X = np.random.default_rng(0).normal(size=(2, 3, 4)).astype("float32")
@@ -45,6 +47,9 @@ class Keras2OpsTest(testing.TestCase):
     def test_function(self, function, kwargs, expected):
         model = load(function, ["add", 0, 0, kwargs])
         self.assertAllClose(model(X), expected, atol=1e-5)
+
+    def test_each_name_has_a_function(self):
+        self.assertEqual(keras2_op_names.NAMES, set(keras2_ops._FUNCTIONS))
 
     def test_constant_first(self):
         node = ["_CONSTANT_VALUE", -1, 1.0, {"y": ["add", 0, 0]}]

@@ -91,6 +91,12 @@ class AdviceTest(testing.TestCase):
             )
         self.assertEndsWith(last_line(path), f"there: {CALL})")
 
+    def test_an_hdf5_file_with_an_op_that_loads(self):
+        x = L.Input((3, 2))
+        y = L.LSTM(2, unroll=True, return_sequences=True)(x)[:, -1]
+        models.Model(x, y).save(path := self.folder / "m.h5")
+        self.assertAdvises(path, "--fix", self.folder / "m-cudnn.keras")
+
     def test_a_file_without_its_weights(self):
         with zipfile.ZipFile(path := self.folder / "m.keras", "w") as file:
             file.writestr("config.json", chain().to_json())

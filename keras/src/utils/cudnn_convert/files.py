@@ -4,6 +4,7 @@ import pathlib
 from collections.abc import Iterator
 from typing import Any
 
+from keras.src.legacy.saving import keras2_op_names
 from keras.src.utils.cudnn_convert import archive
 from keras.src.utils.cudnn_report import config_reader
 from keras.src.utils.cudnn_report.architecture import Part
@@ -27,6 +28,10 @@ _BUILT_IN = {
 }
 # These classes have another name in Keras 3, or are kept for old files.
 _RENAMED = ("CuDNNGRU", "CuDNNLSTM", "Model", "ThresholdedReLU")
+# Masks and indexing put these ops into a graph. They load without a module.
+_OPS_IN_HDF5 = (
+    "Any Concatenate ExpandDims GetItem LogicalOr NotEqual OnesLike ZerosLike"
+).split()
 _IN_PYTHON = (
     "If you can load it in Python, pass it to keras.utils.convert_to_cudnn() "
     "there."
@@ -100,6 +105,12 @@ def _format(path: pathlib.Path) -> str:
         return {b"PK": "archive", b"\x89H": "hdf5"}.get(file.read(2), "json")
 
 
+def _is_loadable_op(part: Part, is_keras_2: bool) -> bool:
+    if is_keras_2:
+        return bool(keras2_op_names.find(part.entry["config"]))
+    return "module" in part.entry or part.type_name in _OPS_IN_HDF5
+
+
 def _unloadable(part: Part, is_keras_2: bool) -> Iterator[str]:
     name, is_op = part.type_name, str(part.kind).startswith("ops.")
     is_graph = part.kind == "Functional"
@@ -107,7 +118,7 @@ def _unloadable(part: Part, is_keras_2: bool) -> Iterator[str]:
         yield f"is of the custom class {name!r}, whose code is not in the file"
     elif name == "Lambda":
         yield "is a Lambda, whose code safe mode does not run"
-    elif is_op and (is_keras_2 or "module" not in part.entry):
+    elif is_op and not _is_loadable_op(part, is_keras_2):
         yield f"is an op ({name}) that Keras 3 cannot load from such a file"
     elif part.why_unknown or name not in (part.kind, *_RENAMED) and not is_op:
         yield f"is of the class {name!r}, which Keras 3 cannot load"
