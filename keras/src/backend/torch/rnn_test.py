@@ -33,7 +33,7 @@ class CudnnTest(testing.TestCase):
         self.patch(torch.cuda, "get_device_capability", lambda *_: (8, 0))
         self.patch(torch.backends.cudnn, "is_available", lambda: True)
         if mps:
-            core = mock.Mock(DEFAULT_DEVICE="mps")
+            core = mock.Mock(DEFAULT_DEVICE="mps", get_device=lambda: "cpu")
             self.patch(backend.rnn, "core", core)
         self.patch(torch.version, "hip", hip)
         if gpu and on_gpu:

@@ -152,12 +152,7 @@ class PackedLoopTest(testing.TestCase):
 
     def test_fit_of_stacked_cells_under_a_strategy(self):
         def fit(use_cudnn):
-            # The strategy calls the layer in a thread of its own.
-            self.enterContext(
-                mock.patch.object(
-                    autotune, "_forced_name", lambda: "packed_loop"
-                )
-            )
+            self.enterContext(autotune.forced("packed_loop"))
             with tf.distribute.MirroredStrategy(["CPU:0"]).scope():
                 layer = layers.RNN([layers.GRUCell(3), layers.GRUCell(2)])
                 layer.use_cudnn = use_cudnn
