@@ -1,4 +1,4 @@
-"""The property test fails when a fault is planted in the wheel."""
+"""What follows when a fault, or a new rule, is planted in the wheel."""
 
 import shutil
 
@@ -56,3 +56,42 @@ def test_is_caught(site, request, name):
     )
     assert "Not equal to tolerance" in output
     assert "Case(seed=" in output
+
+
+NEW_RULE = (
+    'RULES = (Rule("go_backwards", False, "only runs forwards", NOTHING),'
+)
+USES_OF_THE_RULE = """
+import pathlib
+
+import numpy as np
+
+import keras
+from keras_cudnn.__main__ import main
+
+layer = keras.layers.LSTM(2, go_backwards=True, use_cudnn=True)
+model = keras.Sequential([keras.Input((3, 4)), layer])
+model.save("model.keras")
+try:
+    layer(np.ones((1, 3, 4)))
+except NotImplementedError as error:
+    print(error)
+for judged in (model, "model.keras"):
+    print(keras.utils.explain_cudnn(judged, "torch").layers[0].blockers)
+layer.use_cudnn = "auto"
+assert not keras.utils.convert_to_cudnn(model).model.layers[0].go_backwards
+script = pathlib.Path("script.py")
+script.write_text("import keras; keras.layers.GRU(2, go_backwards=True)")
+assert main([str(script)]) == 1
+"""
+
+
+def test_a_new_rule_is_one_row(site, request):
+    path = site / "keras/src/backend/common/cudnn_rules.py"
+    source = path.read_text()
+    request.addfinalizer(lambda: path.write_text(source))
+    path.write_text(source.replace("RULES = (", NEW_RULE, 1))
+    output = checkouts.python(
+        "-c", USES_OF_THE_RULE, cwd=site, env={"KERAS_BACKEND": "numpy"}
+    )
+    assert output.count("go_backwards=True: cuDNN only runs forwards") == 4
