@@ -165,3 +165,8 @@ class SimulatedRepeatTest(GPUTestCase):
         layer._last_call = copy.deepcopy(layer._last_call)
         layer(self.x)
         self.make_spec.assert_called_once()
+
+
+@pytest.mark.gpu
+class RealRepeatTest(SimulatedRepeatTest):
+    simulated = False
