@@ -50,7 +50,7 @@ def _read(options: argparse.Namespace) -> Any:
         raise _damaged(source, error) from error
     if options.weights is not None and saved.format != "json":
         why = "--weights goes with to_json() output, which this file is not."
-    elif options.sample and not why and (what := saved.why_not_loadable()):
+    elif options.sample and not why and (what := saved.missing_code()):
         why = f"--sample has to run the model, but {what}. Leave --sample out."
     if why:
         raise loading.refusal(source, why)
@@ -94,7 +94,9 @@ def _edit(saved: Any, draft: Path, options: argparse.Namespace) -> Any:
     from keras.src.utils.cudnn_report.nvidia_gpu import NvidiaGpu
 
     try:
-        stock = StockKeras(Plan(saved.root, options.retrain))
+        stock = StockKeras(
+            Plan(saved.root, options.retrain), saved.is_new_to_stock
+        )
         archive.write(saved.path, draft, stock)
         new = saved_architecture.from_file(draft)
     except files.DAMAGE as error:

@@ -90,6 +90,19 @@ def test_all_but_the_arguments_is_kept(command):
     }
 
 
+def test_an_archive_of_keras_2_keeps_its_other_members(command):
+    model = save(slow())
+    config = json.loads(read("m.keras")["config.json"])
+    start = config["config"]["layers"][0]["config"]
+    start["batch_input_shape"] = start.pop("batch_shape")
+    old = {"config.json": json.dumps(config), "labels.txt": "cat"}
+    rewrite("m.keras", old | {"metadata.json": '{"keras_version": "2.15.0"}'})
+    assert command("m.keras", "--fix", "new.keras")[0] == 0
+    assert read("new.keras")["labels.txt"] == b"cat"
+    assert b'"3.' in read("new.keras")["metadata.json"]
+    assert_predicts_as("new.keras", model)
+
+
 def test_an_hdf5_file_keeps_float64(command):
     save(slow(name="a"), name="m.h5")
     with h5py.File("m.h5", "r+") as file:

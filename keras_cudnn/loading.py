@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from keras_cudnn import output
 from keras_cudnn.rules import CommandError
 
 
@@ -28,9 +29,14 @@ def convert(saved: Any, draft: Path, options: argparse.Namespace) -> Any:
 
     with _keeping_float64(saved):
         model, notes = _load_source(saved, draft.parent, options.weights)
-        result = converter.edited_copy(model, options.retrain, saved.is_keras_2)
+        result = converter.edited_copy(
+            model, options.retrain, saved.is_new_to_stock
+        )
         result.notes += notes
-        result.model.save(draft)
+        with _blamed_on(saved.path, "Keras 3 cannot save it"):
+            result.model.save(draft)
+            if saved.format == "archive":
+                _copy_other_members(saved.path, draft)
         _measure(result, model, saved, draft, options.sample)
     return result
 
@@ -82,8 +88,9 @@ def _load_source(
 def _load(saved: Any, scratch: Path, compile: bool) -> Any:
     import keras
 
-    suffix = ".h5" if saved.format == "hdf5" else ".keras"
-    path = _with_suffix(saved.path, suffix, scratch)
+    path = saved.path
+    if saved.format == "archive" and path.is_file():
+        path = _with_suffix(path, ".keras", scratch)
     with _blamed_on(saved.path, "Keras cannot load it"):
         return keras.saving.load_model(path, compile=compile, safe_mode=True)
 
@@ -96,21 +103,29 @@ def _load_two_files(saved: Any, weights: Path, scratch: Path) -> Any:
     with _blamed_on(saved.path, "Keras cannot load it"):
         model = keras.models.model_from_json(json.dumps(saved.root.entry))
     with _blamed_on(saved.path, f"{str(weights)!r} cannot be read as weights"):
-        with weights.open("rb") as stream, h5py.File(stream, "r") as file:
-            is_keras_3 = "vars" in file or "layers" in file
-    suffix = ".weights.h5" if is_keras_3 else ".hdf5"
+        with weights.open("rb") as stream:
+            h5py.File(stream, "r").close()
     with _blamed_on(saved.path, f"{str(weights)!r} does not fit it"):
-        model.load_weights(_with_suffix(weights, suffix, scratch))
+        model.load_weights(_with_suffix(weights, ".weights.h5", scratch))
     return model
 
 
 def _with_suffix(path: Path, suffix: str, scratch: Path) -> Path:
-    """Keras tells the formats apart by name, and Keras 2 allowed any name."""
-    is_plain_h5 = path.suffix == ".h5" and not path.stem.endswith(".weights")
-    fits = path.name.endswith(suffix) or suffix == ".hdf5" and is_plain_h5
-    if fits or path.is_dir():
+    """Keras knows its newer formats only by their names."""
+    if path.name.endswith(suffix):
         return path
     return Path(shutil.copyfile(path, scratch / f"input{suffix}"))
+
+
+def _copy_other_members(source: Path, draft: Path) -> None:
+    """Keeps what a user has added to an archive, such as a list of labels."""
+    from keras.src.utils.cudnn_convert import archive
+
+    with archive.members(source) as old, zipfile.ZipFile(draft, "a") as new:
+        for name, member in old.items():
+            if name not in new.namelist() and not name.startswith("assets/"):
+                with member.open() as file, new.open(name, "w") as copy:
+                    shutil.copyfileobj(file, copy)
 
 
 def _read_sample(path: Path, model: Any) -> Any:
@@ -178,6 +193,8 @@ def _blamed_on(source: Path, what: str) -> Iterator[None]:
             warnings.filterwarnings("ignore", ".*does not support masking")
             yield
     except errors as error:
+        if output.is_full(error):
+            raise
         raise refusal(source, f"{what} ({_cause(error)}).") from error
 
 
