@@ -33,7 +33,7 @@ def _step(root: Part, retrain: bool) -> str:
     if root.file is None:
         return f"{aim}: {call}"
     saved = files.SavedFile(root)
-    if saved.why_not_convertible(is_given_weights=True):
+    if not saved.is_sure_to_convert():
         return f"load or rebuild the model in Python, and {aim} there: {call}"
     weights = saved.weights_beside() if saved.format == "json" else None
     if saved.format == "json" and weights is None:

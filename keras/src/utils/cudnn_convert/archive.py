@@ -25,6 +25,8 @@ from keras.src.utils.cudnn_convert.stock_keras import StockKeras
 from keras.src.utils.cudnn_report.architecture import Part
 
 CONFIG, WEIGHTS = "config.json", "model.weights.h5"
+# Early Keras 3 saved this name, which unpatched Keras 3.16.0 cannot load.
+EARLY_NAME = "OrthogonalInitializer"
 _CHUNK = 2**20
 # Of the classes whose groups matter here, these have names of several words.
 _GROUPS = {
@@ -69,7 +71,8 @@ def write(
     plan = stock.plan
     with members(source) as files, zipfile.ZipFile(target, "w") as archive:
         with files[CONFIG].open() as file:
-            config = json.load(file)
+            text = file.read()
+        config = json.loads(text, object_hook=_with_todays_name)
         places = list(_places(plan.root, config, "", "", set(plan.new_layers)))
         weights = target.with_name(WEIGHTS)
         if plan.new_layers or not plan.keeps_predictions:
@@ -84,7 +87,7 @@ def write(
         for name, member in files.items():
             info = copy.copy(member.info)
             info.filename = _new_name(name, places)
-            if name == CONFIG and plan.changes:
+            if name == CONFIG and config != json.loads(text):
                 archive.writestr(info, json.dumps(config))
                 continue
             if name == WEIGHTS and weights.exists():
@@ -92,6 +95,13 @@ def write(
                 member = Member(info, partial(weights.open, "rb"))
             with member.open() as file, archive.open(info, "w") as draft:
                 shutil.copyfileobj(file, draft, _CHUNK)
+
+
+def _with_todays_name(entry: Entry) -> Entry:
+    if entry.get("module") == "keras.initializers":
+        if entry.get("class_name") == EARLY_NAME:
+            entry["class_name"] = "Orthogonal"
+    return entry
 
 
 class _Place(NamedTuple):

@@ -103,6 +103,14 @@ class ArchiveTest(testing.TestCase):
         self.assertEqual(json.loads(new.pop("config.json")), expected)
         self.assertEqual(new, old)
 
+    def test_a_name_that_only_early_keras_3_had(self):
+        self.convert(chain(L.GRU(2)), name="folder")
+        text = (path := self.old / "config.json").read_text()
+        path.write_text(text.replace("Orthogonal", "OrthogonalInitializer"))
+        plan = Plan(saved_architecture.from_file(self.old), retrain=False)
+        archive.write(self.old, self.new, StockKeras(plan))
+        self.assertEqual(contents(self.new)["config.json"].decode(), text)
+
     def test_an_unzipped_model(self):
         model = chain(L.RNN(L.GRUCell(2)))
         loaded = saving_api.load_model(self.convert(model, name="folder"))

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from keras.src import backend
+from keras.src import layers
 from keras.src import tree
 from keras.src.backend import config
 from keras.src.backend.common import StatelessScope
@@ -133,7 +134,9 @@ def _put_back_afterwards(model: Any) -> Iterator[None]:
 
 
 def _made_up_input(model: Any) -> Any:
-    if not all(layer.built for layer in model._flatten_layers()):
+    # A call would give them weights, and each model would get other ones.
+    unbuilt = [x for x in model._flatten_layers() if not x.built]
+    if not all(type(x) in (layers.Pipeline, layers.Rescaling) for x in unbuilt):
         raise ValueError("some of its layers are not built")
     graph = getattr(model, "_functional", None) or model
     specs = getattr(graph, "_inputs_struct", None)

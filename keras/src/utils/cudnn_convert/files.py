@@ -1,7 +1,6 @@
 """Which way a saved model can be converted, or why it cannot."""
 
 import pathlib
-from collections.abc import Iterator
 from typing import Any
 
 from keras.src.legacy.saving import keras2_op_names
@@ -26,6 +25,7 @@ _BUILT_IN = {
     "RandomNormal RandomUniform TruncatedNormal VarianceScaling Zeros",
     "regularizer": "L1 L1L2 L2 OrthogonalRegularizer",
 }
+_GRAPHS = ("Functional", "Model")
 # These classes have another name in Keras 3, or are kept for old files.
 _RENAMED = ("CuDNNGRU", "CuDNNLSTM", "Model", "ThresholdedReLU")
 # Masks and indexing put these ops into a graph. They load without a module.
@@ -47,6 +47,9 @@ class SavedFile:
         stated = config_reader.read_config(self.path)[1]
         version = stated or str(root.entry.get("keras_version", ""))
         self.is_keras_2 = version.startswith("2.")
+        is_early = archive.EARLY_NAME in str(root.entry)
+        # Whether unpatched Keras 3.16.0 can load only its conversion.
+        self.is_new_to_stock = self.is_keras_2 or is_early
         # Whether to edit a copy of it. Any other file has to be loaded.
         self.is_edited = self.format == "archive" and not self.is_keras_2
 
@@ -68,21 +71,39 @@ class SavedFile:
             )
         if self.format != "json" and not self._has_weights():
             return "it holds an architecture, but its weights are missing."
-        if not self.is_edited and (why := self.why_not_loadable()):
+        if not self.is_edited and (why := self.missing_code()):
             return f"{why}. {_IN_PYTHON}"
         if self.format == "json" and not is_given_weights:
             return "it has no weights. Pass their file with --weights."
         return None
 
-    def why_not_loadable(self) -> str | None:
-        """Says what in it would stop `load_model` in safe mode."""
-        if self.format == "json" and not self.is_keras_2:
-            if "module" not in self.root.entry:
-                return "it does not say which Keras saved it"
+    def missing_code(self) -> str | None:
+        """Names a part whose code `load_model` lacks, or will not run."""
         for part in self.root.walk():
-            for what in _unloadable(part, self.is_keras_2):
-                return f"{part.path} {what}"
+            name = part.type_name
+            is_own_graph = part.kind == "Functional" and name not in _GRAPHS
+            if part.is_custom or is_own_graph:
+                return (
+                    f"{part.path} is of the custom class {name!r}, whose code "
+                    "is not in the file"
+                )
+            if name == "Lambda":
+                return (
+                    f"{part.path} is a Lambda, whose code safe mode does not "
+                    "run"
+                )
         return None
+
+    def is_sure_to_convert(self) -> bool:
+        """If it is not, the command may still convert it, or will say why."""
+        if self.why_not_convertible(is_given_weights=True):
+            return False
+        if self.is_edited:
+            return True
+        is_dated = self.is_keras_2 or "module" in self.root.entry
+        return (is_dated or self.format != "json") and all(
+            _is_sure_to_load(part, self.is_keras_2) for part in self.root.walk()
+        )
 
     def weights_beside(self) -> pathlib.Path | None:
         """Finds the one weights file whose name starts with this file's."""
@@ -111,28 +132,25 @@ def _is_loadable_op(part: Part, is_keras_2: bool) -> bool:
     return "module" in part.entry or part.type_name in _OPS_IN_HDF5
 
 
-def _unloadable(part: Part, is_keras_2: bool) -> Iterator[str]:
-    name, is_op = part.type_name, str(part.kind).startswith("ops.")
-    is_graph = part.kind == "Functional"
-    if part.is_custom or is_graph and name not in ("Functional", "Model"):
-        yield f"is of the custom class {name!r}, whose code is not in the file"
-    elif name == "Lambda":
-        yield "is a Lambda, whose code safe mode does not run"
-    elif is_op and not _is_loadable_op(part, is_keras_2):
-        yield f"is an op ({name}) that Keras 3 cannot load from such a file"
-    elif part.why_unknown or name not in (part.kind, *_RENAMED) and not is_op:
-        yield f"is of the class {name!r}, which Keras 3 cannot load"
-    elif part.option("time_major"):
-        yield "has time_major=True, which Keras 3 lacks"
-    elif isinstance(config := part.entry["config"], dict):
-        for key, value in config.items():
-            known = _BUILT_IN.get(key.rpartition("_")[2])
-            if (
-                known
-                and value
-                and (used := _name_in(value)) not in known.split()
-            ):
-                yield f"has the custom {key} {used!r}, whose code is not in it"
+def _is_sure_to_load(part: Part, is_keras_2: bool) -> bool:
+    if str(part.kind).startswith("ops."):
+        return _is_loadable_op(part, is_keras_2)
+    if part.why_unknown or part.type_name not in (part.kind, *_RENAMED):
+        return False
+    if part.option("time_major") or part.option("num_constants"):
+        return False
+    # Keras 2 gave the states of these layers another meaning, or another order.
+    if is_keras_2 and (part.option("stateful") or len(part.cells()) > 1):
+        calls = part.entry.get("inbound_nodes", [])
+        has_state = any(len(c) > 1 or "initial_state" in str(c) for c in calls)
+        if has_state or (part.kind == "RNN" and part.option("return_state")):
+            return False
+    config = part.entry["config"]
+    return not isinstance(config, dict) or all(
+        _name_in(value) in _BUILT_IN[kind].split()
+        for key, value in config.items()
+        if value and (kind := key.rpartition("_")[2]) in _BUILT_IN
+    )
 
 
 def _name_in(value: Any) -> Any:

@@ -34,7 +34,7 @@ _TRACED = (
     "train_function test_function predict_function ddp_model "
     "_eval_epoch_iterator _jax_state"
 ).split()
-_COPY_ERRORS = (RuntimeError, TypeError, copy.Error, pickle.PicklingError)
+_COPY_ERRORS = (RuntimeError, TypeError, ValueError, pickle.PicklingError)
 
 
 class ObjectCopier:
@@ -95,7 +95,7 @@ class ObjectCopier:
             return self._code(old) if self._reaches_model(old) else old
         if isinstance(old, functools.partial):
             parts = self._copy((old.func, old.args, old.keywords))
-            return self._fill_later(old, cls(parts[0], *parts[1], **parts[2]))
+            return cls(parts[0], *parts[1], **parts[2])
         if self._is_in_another_graph(old):
             return old
         if isinstance(old, Layer) and id(old) not in self._own:
@@ -106,11 +106,13 @@ class ObjectCopier:
             return old
         is_keras = isinstance(old, (KerasSaveable, backend.Variable))
         if is_keras or cls.__module__.startswith("keras.src.utils."):
-            return self._fill_later(old, object.__new__(cls))
+            # Until it is filled it has the original's attributes, for hashing.
+            vars(new := object.__new__(cls)).update(vars(old))
+            return self._fill_later(old, new)
         try:
             return self._tensor(old) if _is_tensor(old) else self._other(old)
         except _COPY_ERRORS:
-            # A tensor that cannot be read was left behind by a trace.
+            # A tensor that cannot be read was left behind by a compiled step.
             if not _is_tensor(old):
                 self.shared.append((self._holder, old))
             return old
@@ -118,6 +120,7 @@ class ObjectCopier:
     def _other(self, old: Any) -> Any:
         if hasattr(type(old), "__deepcopy__") or not hasattr(old, "__dict__"):
             return copy.deepcopy(old, self.copies)
+        # The class decides what a copy has, and may leave a cache out.
         new = copy.copy(old)
         return new if new is old else self._fill_later(old, new)
 
@@ -151,7 +154,10 @@ class ObjectCopier:
                 base.__setitem__(new, self._copy(key), self._copy(value))
             if isinstance(old, collections.defaultdict):
                 new.default_factory = self._copy(old.default_factory)
-        return self._fill_later(old, new) if hasattr(old, "__dict__") else new
+        if not hasattr(old, "__dict__"):
+            return new
+        vars(new).update(vars(old))
+        return self._fill_later(old, new)
 
     def _tensorflow_record(self, old: Any) -> Any:
         """Copies what TensorFlow notes of attributes, for its checkpoints."""
@@ -224,20 +230,19 @@ class ObjectCopier:
         return hasattr(old, "_trackable_children") and not is_table
 
     def _fill_later(self, old: Any, new: Any) -> Any:
-        # Until then it has the original's attributes, so it can be hashed.
-        vars(new).update(vars(old))
         holder = old if isinstance(old, Layer) else self._holder
         self._unfilled.append((old, new, holder))
         return new
 
     def _fill(self, old: Any, new: Any) -> None:
-        for name, value in list(vars(old).items()):
-            if isinstance(old, BaseTrainer) and name in _TRACED:
-                vars(new)[name] = None
-            elif isinstance(old, Layer) and name == "_runtime_record":
-                vars(new)[name] = type(value)()
-            else:
-                vars(new)[name] = self._copy(value)
+        for name, value in list(vars(new).items()):
+            if value is not vars(old).get(name):
+                continue
+            if isinstance(old, BaseTrainer):
+                value = _without_traces(name, value)
+            if isinstance(old, Layer) and name == "_runtime_record":
+                value = type(value)()
+            vars(new)[name] = self._copy(value)
 
     def _renew_ids(self, old: Any, new: Any) -> None:
         """Updates the tables in which Keras knows an object by its id."""
@@ -264,6 +269,15 @@ class ObjectCopier:
                 elif isinstance(table, set):
                     for key in keys.keys() & table:
                         table.symmetric_difference_update({key, keys[key]})
+
+
+def _without_traces(name: str, value: Any) -> Any:
+    """Takes a model's attribute. TensorFlow also lists the steps in two."""
+    if name == "_self_unconditional_checkpoint_dependencies":
+        return [each for each in value if each.name not in _TRACED]
+    if name == "_self_unconditional_dependency_names":
+        return {key: value[key] for key in value if key not in _TRACED}
+    return None if name in _TRACED else value
 
 
 def _is_tensor(value: Any) -> bool:

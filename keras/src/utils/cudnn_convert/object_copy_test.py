@@ -134,6 +134,13 @@ class ObjectCopyTest(testing.TestCase):
         (copier := ObjectCopier(model)).copy(model)
         self.assertEqual(copier.shared, [(own, own.lock)])
 
+    def test_a_layer_that_has_run_starts_afresh(self):
+        model = chain(L.LSTM(2))
+        model(X)
+        new = ObjectCopier(model).copy(model)
+        self.assertIsNone(new.layers[0].last_runtime)
+        self.assertCopies(model)
+
     @pytest.mark.requires_trainable_backend
     def test_training_goes_on_as_it_would_have(self):
         inner = models.Sequential([L.Dense(2), L.Dropout(0.5, seed=1)])
@@ -148,6 +155,7 @@ class ObjectCopyTest(testing.TestCase):
         mae = metrics.MeanAbsoluteError()
         model.compile(optimizer, lambda a, b: (a - b) ** 2, metrics=[mae])
         model.train_on_batch(X, X)
+        model.test_on_batch(X, X)
         new, before = self.assertCopies(model), model.get_weights()
         logs = new.train_on_batch(X, X)
         tree.map_structure(self.assertAllClose, model.get_weights(), before)

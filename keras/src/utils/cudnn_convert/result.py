@@ -189,7 +189,11 @@ class Conversion:
             return f"convert and fine-tune it: {call}"
         if any(entry.code != "not_examined" for entry in self.remaining):
             return "deal with what is still off cuDNN, if it is worth its cost."
-        return "use the new model." if self.changes else "nothing to do."
+        if self.changes:
+            return "use the new model."
+        if self.remaining:
+            return "look for recurrent layers in what was not examined."
+        return "nothing to do."
 
     def __repr__(self) -> str:
         return views.to_text(self.outline())

@@ -144,7 +144,8 @@ class StockKeras:
                 traits = traits & ~_Trait.UNMASKED_THERE | _Trait.MASKED
             elif is_recurrent and call.inputs[1:] and _Trait.MASKED in traits:
                 # Unpatched Keras drops the mask of a call that has a state.
-                self.differs |= _passes_masks_on(call.part)
+                value = _passes_masks_on(call.part)
+                self.differs |= value not in (0, mask_propagation.AS_KERAS_3)
             made[call.key] = self._follow(call.part, traits)
         return traits_of(graph.outputs)
 
@@ -251,9 +252,9 @@ def _may_make_mask(part: Part) -> bool:
     return not getattr(method, "_is_default", False)
 
 
-def _passes_masks_on(part: Part) -> bool:
+def _passes_masks_on(part: Part) -> int:
     is_on = mask_propagation.is_rnn_mask_propagation_enabled()
-    return is_on or bool(part.option(mask_propagation.KEY))
+    return is_on or part.option(mask_propagation.KEY) or False
 
 
 def _passed_on(part: Part, given: _Trait) -> _Trait:

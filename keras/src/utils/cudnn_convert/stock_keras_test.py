@@ -93,6 +93,16 @@ class StockKerasTest(testing.TestCase):
         self.assertEqual([s.differs for s in stock_of(model)], [differs] * 2)
         self.assertFalse(stock_of(chain(*layers()))[0].differs)
 
+    @parameterized.parameters(
+        (True, True), (mask_propagation.AS_KERAS_3, False)
+    )
+    def test_a_mask_beside_a_state(self, setting, differs):
+        x, state = L.Input((3, 2)), L.Input((2,))
+        with mask_propagation.scope(setting):
+            y = L.GRU(2)(L.Masking()(x), initial_state=state)
+        found = [s.differs for s in stock_of(models.Model([x, state], y))]
+        self.assertEqual(found, [differs] * 2)
+
     def test_other_misses(self):
         model = chain(
             L.Masking(name="mask"),
