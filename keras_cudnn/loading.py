@@ -78,11 +78,11 @@ def _load_source(
     try:
         return _load(saved, scratch, compile=True), []
     except CommandError as error:
-        model = _load(saved, scratch, compile=False)
-        return model, [
+        note = (
             f"The compile settings did not load ({_cause(error.__cause__)}). "
             "Compile the new model before you train it."
-        ]
+        )
+    return _load(saved, scratch, compile=False), [note]
 
 
 def _load(saved: Any, scratch: Path, compile: bool) -> Any:
@@ -172,11 +172,21 @@ def _keeping_float64(saved: Any) -> Iterator[None]:
     import keras
 
     before = keras.config.x64_mode()
-    needs = any("float64" in str(p.option("dtype")) for p in saved.root.walk())
+    layers = [part for part in saved.root.walk() if part.kind != "InputLayer"]
+    needs = any("float64" in str(layer.option("dtype")) for layer in layers)
     with contextlib.ExitStack() as stack:
         if needs:
-            keras.config.set_x64_mode("explicit_x64")
             stack.callback(keras.config.set_x64_mode, before)
+            with _blamed_on(saved.path, "it needs float64"):
+                keras.config.set_x64_mode("explicit_x64")
+        if needs and keras.config.backend() == "jax":
+            import jax
+
+            # Keras leaves its own flag on. Initializers need the other too.
+            flags = jax.config
+            stack.callback(flags.update, "jax_explicit_x64_dtypes", "warn")
+            stack.callback(flags.update, "jax_enable_x64", flags.jax_enable_x64)
+            flags.update("jax_enable_x64", True)
         yield
 
 
