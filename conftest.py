@@ -20,10 +20,7 @@ os.environ.setdefault("KERAS_HOME", str(ROOT / "build" / "keras-home"))
 # The tests compile thousands of tiny programs, and run each of them once.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 
-pytest_plugins = [
-    "integration_tests.less_repetition",
-    "integration_tests.markers",
-]
+pytest_plugins = ["integration_tests.markers"]
 
 
 class KerasTestModule(pytest.Module):
