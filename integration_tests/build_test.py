@@ -62,7 +62,6 @@ class TestWheel:
         (site / "pip").symlink_to(Path(pip.__file__).parent)
         checkouts.copy_from_root(
             *(checkout.root, "conftest.py", "integration_tests/markers.py"),
-            "integration_tests/less_repetition.py",
         )
         (checkout.root / FEATURE_TEST).write_text(
             "from keras.src import layer\n"
