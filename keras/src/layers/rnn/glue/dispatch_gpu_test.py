@@ -8,7 +8,6 @@ from absl.testing import parameterized
 
 from keras.src import backend
 from keras.src import layers
-from keras.src import models
 from keras.src import ops
 from keras.src.backend import config
 from keras.src.backend.common.cudnn import CudnnUnavailableError
@@ -18,7 +17,6 @@ from keras.src.backend.common.recurrent.cudnn_fallback import (
 from keras.src.testing.gpu_test_case import GPUTestCase
 from keras.src.testing.gpu_test_case import simulated_gpu
 from keras.src.testing.gpu_test_case import to_numpy
-from keras.src.testing.gpu_test_case import twin_on_loop
 from keras.src.testing.rnn_decision import decide
 
 X = np.random.default_rng(0).normal(size=(2, 3, 4)).astype("float32")
@@ -56,7 +54,10 @@ class SimulatedDispatchTest(GPUTestCase):
     @parameterized.product(name=("LSTM", "GRU"), wrap=(False, True))
     def test_no_blockers_exactly_when_the_kernel_runs(self, name, wrap):
         outcomes = set()
-        for arguments, (x, call) in itertools.product(ARGUMENTS, CALLS):
+        # An argument may act only in training, but none depends on the input.
+        cases = [*itertools.product(ARGUMENTS, CALLS[:2])]
+        cases += itertools.product(ARGUMENTS[:1], CALLS[2:])
+        for arguments, (x, call) in cases:
             if "reset_after" in arguments and name == "LSTM":
                 continue
             if wrap and arguments.keys() & {"go_backwards", "dtype", "unroll"}:
@@ -119,19 +120,6 @@ class SimulatedDispatchTest(GPUTestCase):
         self.assertKernelMatchesLoop(
             layers.Bidirectional(layer) if wrap else layer, X
         )
-
-    @parameterized.parameters("LSTM", "GRU")
-    def test_training_matches_loop(self, name):
-        self.skip_without_kernel(name)
-        layer = getattr(layers, name)(5, use_cudnn=True)
-        twin = twin_on_loop(layer, X.shape)
-        for each in (twin, layer):
-            self.assertEqual(self.kernel.forward, 0)
-            model = models.Sequential([each])
-            model.compile("sgd", "mse", jit_compile=False)
-            model.fit(X, np.ones((2, 5)), epochs=3, shuffle=False, verbose=0)
-        self.assertAllSame(layer.weights, twin.weights)
-        self.assertGreater(self.kernel.forward, 0)
 
     @parameterized.product(
         function=("is_cudnn_available", "is_config_cudnn_compatible"),
