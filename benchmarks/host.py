@@ -8,6 +8,7 @@ misses its target.
 import argparse
 import contextlib
 import itertools
+import os
 import statistics
 import sys
 import tempfile
@@ -29,6 +30,9 @@ _WORKER = "benchmarks.host_worker"
 
 @contextlib.contextmanager
 def both_builds(tree: Path | None) -> Iterator[list[Worker]]:
+    if sys.platform == "linux":
+        # Cores may differ in speed, so both builds inherit the same one.
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         unpack_importable(Project.load(), scratch / "stock")
@@ -62,7 +66,7 @@ def report_launches(builds: list[Worker], case: Any) -> bool:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=31)
+    parser.add_argument("--rounds", type=int, default=61)
     parser.add_argument("--tree", type=Path, help="a Keras other than .venv's")
     options, met = parser.parse_args(), []
     modes = {"inference": False, "training": True}

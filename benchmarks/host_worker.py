@@ -77,7 +77,11 @@ def microseconds(calls: int, *case: Any) -> float:
 
 
 class _Launches(TorchDispatchMode):
-    """Counts the ops that would each start a kernel on a GPU."""
+    """Counts the ops that would each start a kernel on a GPU.
+
+    A layer keeps nothing between calls under such a mode, so this build's count
+    is that of its first call, which is the highest.
+    """
 
     count = 0
 
@@ -85,7 +89,9 @@ class _Launches(TorchDispatchMode):
         self, op: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         is_free = op.is_view or "empty" in op.name() or "view" in op.name()
-        self.count += not is_free
+        # On a GPU, this copies transposed tensors one at a time.
+        is_many = "foreach" in op.name()
+        self.count += len(args[0]) if is_many else not is_free
         return op(*args, **(kwargs or {}))
 
 
