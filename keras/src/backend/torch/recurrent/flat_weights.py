@@ -22,23 +22,26 @@ def flatten(spec: Spec, weights: Sequence[Tensor]) -> list[Tensor]:
     directions, (features, width) = len(weights) // 3, weights[0].shape
     sizes = [width * features, width * spec.units] * directions
     sizes += [width] * 2 * directions
-    order, views = _gate_order(spec, weights[0]), []
+    order = _gate_order(spec, weights[0])
+    views, slots, sources = [], [], []
     with internals.without_autograd():
         # The zeros stand for the biases that the cell does not have.
         parts = weights[0].new_zeros(sum(sizes)).split_with_sizes(sizes)
         for i in range(directions):
             kernel, recurrent_kernel, bias = weights[3 * i : 3 * i + 3]
-            slots = [part.view(width, -1) for part in parts[2 * i : 2 * i + 2]]
-            slots += parts[2 * (directions + i) :][:2]
-            sources = [kernel.t(), recurrent_kernel.t()]
+            own = [kernel.t(), recurrent_kernel.t()]
             if bias is not None:
-                sources += [bias] if order is None else bias.unbind()
-            for source, slot in zip(sources, slots):
-                if order is None:
-                    slot.copy_(source)
-                else:
-                    slot.index_copy_(0, order, source)
-            views += slots
+                own += [bias] if order is None else bias.unbind()
+            views.append(parts[2 * i].view(width, features))
+            views.append(parts[2 * i + 1].view(width, spec.units))
+            views += parts[2 * (directions + i) :][:2]
+            slots += views[4 * i :][: len(own)]
+            sources += own
+        if order is None:
+            internals.copy_each(slots, sources)
+        else:
+            for slot, source in zip(slots, sources):
+                slot.index_copy_(0, order, source)
     return views
 
 

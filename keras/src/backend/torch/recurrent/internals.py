@@ -45,6 +45,9 @@ def is_forward_mode() -> bool:
     return torch.autograd.forward_ad._current_level >= 0
 
 
+copy_each = API.find(
+    "torch._foreach_copy_", lambda function: function([_zeros()], [_zeros()])
+)
 is_under_functorch = API.find(
     "torch._C._are_functorch_transforms_active", lambda function: function()
 )
