@@ -76,6 +76,9 @@ def main() -> int:
             case: Any = (name, (("units", 64),), 1, modes[mode])
             timed = (f"{name}, {mode}", case, TIME_OF_ONE_STEP)
             met.append(report_time(builds, options.rounds, *timed))
+            case = (name, (("units", 64), ("dropout", 0.2)), 1, modes[mode])
+            timed = (f"{name}, dropout, {mode}", case, TIME_OF_ONE_STEP)
+            met.append(report_time(builds, options.rounds, *timed))
 
         print("With a kernel that computes nothing")
         for ask in builds:
