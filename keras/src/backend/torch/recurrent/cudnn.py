@@ -63,16 +63,16 @@ class Cudnn(Implementation):
         states = [torch.stack(x) for x in zip(forward.states, backward.states)]
         weights = forward.weights + backward.weights
         output, *states = _run_op(spec, inputs, states, weights)
-        # Either way the result is a new tensor, as a concatenation would be.
         if spec.return_sequences:
+            # This makes it a tensor of its own, as a concatenation would be.
             output = output.clone(memory_format=torch.contiguous_format)
         else:
-            last = states[0].transpose(0, 1)
-            output = last.clone(memory_format=torch.contiguous_format).flatten(
-                1
-            )
+            output = states[0].transpose(0, 1).flatten(1)
         if not spec.reads_states:
             return output, []
+        if not spec.return_sequences:
+            # For a batch of one row, it is still a view of the state.
+            output = output.clone()
         return output, [state[i] for i in (0, 1) for state in states]
 
 

@@ -88,8 +88,9 @@ class SimulatedGpuOpTest(GPUTestCase):
             self.assertTrue(gradient.is_contiguous())
         self.assertEqual(self.kernel.forward, 1)
 
-    def test_changing_the_output_leaves_the_state(self):
-        y, h = make("GRU", return_state=True)(X)
+    @parameterized.parameters("GRU", "BiGRU")
+    def test_changing_the_output_leaves_the_state(self, name):
+        y, h, *_ = make(name, return_state=True)(X[:1])
         expected = h.detach().clone()
         y += 1
         self.assertAllClose(h, expected)

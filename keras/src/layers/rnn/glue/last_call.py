@@ -84,7 +84,7 @@ def _is_plain(layer: Any, spec: Spec) -> bool:
     """Whether `RNN.call` does nothing for this call that `repeat` omits."""
     cell = layer.cell
     return (
-        not (cell.dropout or cell.recurrent_dropout)
+        not cell.recurrent_dropout
         # Otherwise a hook on all modules, which may come at any time, counts.
         and spec.reset_after
         and spec.dtype == cell.compute_dtype == layer.compute_dtype
@@ -113,7 +113,11 @@ class _Snapshot:
         for cls in set(map(type, parts)):
             names = [name for name in STEP + _SKIPPED if hasattr(cls, name)]
             self.method_readers.append((operator.attrgetter(*names), cls))
-        self.attributes = list(chain(*self.views))
+        # A cell's dropout mask lasts only until the end of this call.
+        drawn = [id(vars(x).get("_dropout_mask")) for x in parts]
+        self.attributes = [
+            None if id(x) in drawn else x for x in chain(*self.views)
+        ]
         self.methods_and_sizes = self._read_methods_and_sizes()
 
     def _read_methods_and_sizes(self) -> Any:

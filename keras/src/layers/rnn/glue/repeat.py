@@ -27,8 +27,16 @@ def run(layer: Any, inputs: Tensor, states: Any, training: bool) -> Any:
         fallback.report_blockers(layer, spec, chosen)
 
     states = [backend.ops.convert_to_tensor(x, spec.dtype) for x in states]
-    call = describe.make_call(spec, layer, layer.cell, inputs, states, None)
-    if (result := dispatch.carry_out(chosen, call)) is None:
+    cell = layer.cell
+    try:
+        if cell.dropout:
+            # `RNN.call` draws this even in inference, which moves the seed.
+            cell.get_dropout_mask(inputs[:, 0, :])
+        call = describe.make_call(spec, layer, cell, inputs, states, None)
+        result = dispatch.carry_out(chosen, call)
+    finally:
+        cell.reset_dropout_mask()
+    if result is None:
         return None
 
     # Under torch's autocast, a kernel returns another dtype than it was given.

@@ -155,10 +155,13 @@ class SimulatedRepeatTest(GPUTestCase):
         for _ in range(2):
             self.assertAllSame(layer(self.x), twin(self.x))
 
-    def test_dropout_is_drawn_anew(self):
+    def test_dropout_is_drawn_as_on_the_loop(self):
         layer = make("LSTM", dropout=0.5, seed=0)
-        outputs = [layer(self.x, training=True) for _ in range(3)]
-        self.assertNotAllClose(outputs[1], outputs[2])
+        twin = twin_on_loop(layer, X.shape)
+        modes = (False, False, True, True, True)
+        expected = [twin(self.x, training=mode) for mode in modes]
+        self.assertAllSame([layer(self.x, training=m) for m in modes], expected)
+        self.assertEqual(self.make_spec.call_count, 2)
 
     def test_a_copy_keeps_nothing(self):
         layer = self.called_once(make("LSTM"))
