@@ -48,9 +48,10 @@ def test_status_follows_the_configuration(demo, tmp_path, arguments, expected):
     assert "mine (GRU)" in output
 
 
-def test_the_page_on_source_shows_a_real_run(demo, monkeypatch):
+@pytest.mark.parametrize("name", ["README.md", "docs/source.md"])
+def test_the_docs_show_a_real_run(demo, monkeypatch, name):
     monkeypatch.chdir(ROOT)
-    page = " ".join((ROOT / "docs/source.md").read_text().split())
+    page = " ".join((ROOT / name).read_text().split())
     status, output = demo("examples/train.py")
     assert status == 1
     assert f"$ keras-cudnn examples/train.py {output} ```" in page
