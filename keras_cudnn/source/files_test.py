@@ -126,6 +126,8 @@ def test_notebooks_as_they_are_saved(findings, encoding, version, is_list):
         "!ls",
         '!echo it\'s (""" \\\n  more \\\n  and more',
         "pip install x",
+        "tensorboard --logdir logs",
+        "%%pyspark",
         "cd ..\nls -l data/\ncd = 3",
         "files = !ls\nhome = %env HOME",
         "LSTM?\n??GRU\nkeras.layers.*Cell?",
@@ -150,6 +152,15 @@ def test_notebook_lines(findings, lines):
         ([f"  x = 1\n  {BLOCKED}"], ["2:2:3 unroll"]),
         ([f"%%writefile a.py\n{IMPORT}{BLOCKED}"], ["2:3:1 unroll"]),
         ([f"%%writefile a.py\n{BLOCKED}"], []),
+        ([f"%%writefile {{module}}\n{IMPORT}{BLOCKED}"], ["2:3:1 unroll"]),
+        (["%%writefile $config\nunits: 8 or 9?!", "%%cypher\nMATCH a b"], []),
+        ([f"%%writefile notes.md\n{IMPORT}{BLOCKED}"], []),
+        (
+            [f"%%writefile a.py\n{IMPORT}", f"%%writefile -a a.py\n{BLOCKED}"],
+            ["3:2:1 unroll"],
+        ),
+        ([f"%%writefile a.py\n{IMPORT}", f"%%writefile a.py\n{BLOCKED}"], []),
+        ([f"x = %time {BLOCKED}"], ["2:1:11 unroll"]),
         (["u = True", "LSTM(8, unroll=u)"], ["3:1:1 unroll"]),
         (["u = True", "%time u = False", "LSTM(8, unroll=u)"], []),
         (["u = 1", "%run b.py", "LSTM(8, unroll=u)"], ["4:1:1 not_examined"]),
@@ -169,6 +180,19 @@ def test_notebook_lines(findings, lines):
 def test_cells(findings, cells, expected):
     found = findings(notebook(IMPORT, *cells))
     assert found == [f"n.ipynb:cell {each}" for each in expected]
+
+
+@pytest.mark.parametrize(
+    "imports",
+    [
+        "from keras.layers import (\n    Dense,  # The head.\n    LSTM,\n)",
+        "from keras.layers import Dense, \\\n    GRU, \\\n    LSTM",
+        "try:\n    from keras.layers import LSTM\nexcept ImportError, e: pass",
+    ],
+)
+def test_a_cell_that_does_not_parse_keeps_its_imports(findings, imports):
+    found = findings(notebook(f'{imports}\nprint "hi"', BLOCKED))
+    assert found[1:] == ["n.ipynb:cell 2:1:1 unroll"]
 
 
 def test_a_notebook_in_another_language(findings):

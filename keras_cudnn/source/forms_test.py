@@ -148,6 +148,17 @@ try:
 except ImportError:
     keras = None
 def f(): keras.layers.GRU(8, "relu")  => activation
+try: from keras.layers import GRU
+except ImportError:
+    class GRU: pass
+def f(): GRU(8, "relu")  => activation
+try: from tensorflow.keras import layers
+except Exception: keras = layers = MagicMock()
+layers.GRU(8, "relu")  => activation
+try: from keras.layers import CuDNNGRU as GRU
+except ImportError: GRU = keras.layers.GRU
+GRU(8, unroll=True)  => not_examined
+from tensorflow._api.v1.keras.layers import GRU; GRU(8, "relu")  => activation
 def f():
     from keras.layers import GRU
     return GRU(8, "relu")  => activation

@@ -55,7 +55,7 @@ KERAS_1_ARGUMENTS = {
 _MENTION = re.compile(rf"\b(?:{'|'.join(RECURRENT)})\b")
 _KERAS = re.compile(
     r"(?:keras|keras_core|tf_keras|(?:.+\.)?(?:tensorflow|tensorflow_core|tf)"
-    r"(?:\.compat\.v[12]|\.contrib|\.python)*\.keras)(?=\.|$)"
+    r"(?:\.(?:_api|compat)\.v[12]|\.contrib|\.python)*\.keras)(?=\.|$)"
 )
 # Keras's inner modules, such as `keras.api._v2.keras.layers.recurrent`.
 _DETOUR = re.compile(

@@ -24,6 +24,10 @@ MAX_CODE_MIB = 4
 
 _IGNORE = re.compile(r"#\s*keras-cudnn:\s*ignore\b")
 _ASSIGNMENT = r"\s*+([\w, ]++)(?:\[[^=]*+|[-+*/])?=(?!=)"
+_LONG_IMPORT = re.compile(
+    r"^[ \t]*+from [\w.]++ import(?: *+\([^()]*+\)|(?:[\w, \t]*+\\\n)++.*)",
+    re.MULTILINE,
+)
 # Version 3 of the notebook format also had headings.
 _TEXT_CELLS = ("heading", "markdown", "raw")
 _TOO_DEEP = "its code is nested more deeply than Python's parser allows."
@@ -111,10 +115,14 @@ def read(path: str, parses_any: bool) -> list[Program]:
 
 def _programs(cells: dict[int | None, str]) -> list[Program]:
     programs = [Program()]
+    scripts: dict[str, Program] = {}
     for number, code in cells.items():
-        if number and magics.is_own_program(code):
-            programs.append(Program())
-            programs[-1].add(number, code)
+        if number and (script := magics.script_of(code)):
+            name, appends = script
+            if not (appends and name in scripts):
+                scripts[name] = Program()
+                programs.append(scripts[name])
+            scripts[name].add(number, code)
         elif not (number and magics.is_other_language(code)):
             programs[0].add(number, code)
     return programs
@@ -209,11 +217,11 @@ def _parse(code: str) -> ast.Module:
 def _salvage(code: str) -> str:
     """Keeps a faulty cell's imports, and forgets the names that it assigns."""
     lines = []
-    for line in code.split("\n"):
+    for line in _LONG_IMPORT.sub(_on_one_line, code).split("\n"):
         assignment = re.match(_ASSIGNMENT, line)
         if assignment:
             line = f"{assignment[1]} = unknown"
-        elif not line.startswith(("from ", "import ")):
+        elif not (line := line.lstrip()).startswith(("from ", "import ")):
             line = ""
         try:
             _parse(line)
@@ -221,6 +229,12 @@ def _salvage(code: str) -> str:
             line = ""
         lines.append(line)
     return "\n".join(lines)
+
+
+def _on_one_line(statement: re.Match[str]) -> str:
+    """Joins the lines of an import, and keeps those below it in place."""
+    joined = re.sub(r"(?:#.*|\\)?\n", " ", statement[0])
+    return joined + "\n" * statement[0].count("\n")
 
 
 def _fault(cell: int | None, error: Exception) -> tuple[Place, str]:

@@ -112,6 +112,8 @@ class Values:
         bindings, is_open = self.scopes.lookup(node)
         if not bindings:
             return [Imported(_CUSTOMARY.get(node.id, f"builtins.{node.id}"))]
+        if any(map(_imports_keras, bindings)):
+            bindings = [b for b in bindings if not self._is_stand_in(b)]
         found = [value for each in bindings for value in self._bound(each)]
         if node.id == "keras" and UNKNOWN in found:
             found.append(Imported("keras"))
@@ -120,6 +122,15 @@ class Values:
         # Code out of sight replaces settings, but hardly a module or a class.
         has_data = any(isinstance(v, (Constant, Items, Table)) for v in found)
         return [*found, UNKNOWN] if is_open and has_data else found
+
+    def _is_stand_in(self, binding: Binding) -> bool:
+        """Whether an `except` block puts a dummy in place of a Keras name."""
+        if not isinstance(node := binding.value, ast.AST):
+            return False
+        around = self.scopes.ancestors(node)
+        if not any(isinstance(each, ast.ExceptHandler) for each in around):
+            return False
+        return not any(map(_is_keras, self.of(node)))
 
     def _bound(self, binding: Binding) -> Iterable[Value]:
         if isinstance(binding.value, str):
@@ -337,6 +348,17 @@ def _imported(path: str) -> Value:
     if name in (*keras_names.SIGNATURES, *keras_names.ACTIVATION_LAYERS):
         return Partial(str(name))
     return Imported(path)
+
+
+def _is_keras(value: Value) -> bool:
+    if isinstance(value, Imported):
+        return value.path.partition(".")[0] in ("keras", "tensorflow")
+    return isinstance(value, Partial)
+
+
+def _imports_keras(binding: Binding) -> bool:
+    path = binding.value
+    return isinstance(path, str) and _is_keras(_imported(path))
 
 
 def _text(value: Value) -> str | None:
