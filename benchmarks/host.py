@@ -69,14 +69,14 @@ def main() -> int:
     parser.add_argument("--rounds", type=int, default=61)
     parser.add_argument("--tree", type=Path, help="a Keras other than .venv's")
     options, met = parser.parse_args(), []
-    modes = {"inference": False, "training": True}
+    modes = ("inference", "training")
     with both_builds(options.tree and options.tree.resolve()) as builds:
         print("One step on the CPU, as a share of stock's time")
         for name, mode in itertools.product(LAYERS[:2], modes):
-            case: Any = (name, (("units", 64),), 1, modes[mode])
+            case: Any = (name, (("units", 64),), 1, mode)
             timed = (f"{name}, {mode}", case, TIME_OF_ONE_STEP)
             met.append(report_time(builds, options.rounds, *timed))
-            case = (name, (("units", 64), ("dropout", 0.2)), 1, modes[mode])
+            case = (name, (("units", 64), ("dropout", 0.2)), 1, mode)
             timed = (f"{name}, dropout, {mode}", case, TIME_OF_ONE_STEP)
             met.append(report_time(builds, options.rounds, *timed))
 
@@ -85,12 +85,22 @@ def main() -> int:
             ask(f"{_WORKER}:pretend_gpu")
         for name, keeps, mode in itertools.product(LAYERS, (0, 1), modes):
             arguments = (("units", 8), ("return_sequences", bool(keeps)))
-            case = (name, arguments, 3, modes[mode])
+            case = (name, arguments, 3, mode)
             label = ", ".join([name, *["sequences"] * keeps, mode])
             met.append(
                 report_time(builds, options.rounds, label, case, TIME_ON_GPU)
             )
             met.append(report_launches(builds, case))
+        # In training, an inner layer also computes its input's gradient.
+        for name in LAYERS:
+            case = (
+                name,
+                (("units", 8), ("return_sequences", True)),
+                3,
+                "inner layer",
+            )
+            timed = (f"{name}, inner layer", case, TIME_ON_GPU)
+            met.append(report_time(builds, options.rounds, *timed))
     return int(not all(met))
 
 

@@ -49,21 +49,23 @@ def pretend_gpu() -> None:
 
 
 @functools.cache
-def _step(name: str, options: Any, steps: int, training: bool) -> Any:
+def _step(name: str, options: Any, steps: int, mode: str) -> Any:
     torch.set_num_threads(1)
     kind = getattr(keras.layers, name.removeprefix("Bidirectional "))
     layer = kind(**dict(options))
     if name.startswith("Bidirectional"):
         layer = keras.layers.Bidirectional(layer)
-    x = torch.ones(2, steps, 4)
+    training = mode != "inference"
+    x = torch.ones(2, steps, 4, requires_grad=mode == "inner layer")
     seed = torch.ones_like(layer(x))
-    weights = [weight.value for weight in layer.trainable_weights]
+    sources = [weight.value for weight in layer.trainable_weights]
+    sources += [x] if x.requires_grad else []
 
     def step() -> None:
         with torch.set_grad_enabled(training):
             y = layer(x, training=training)
         if training:
-            torch.autograd.grad(y, weights, seed)
+            torch.autograd.grad(y, sources, seed)
 
     return step
 

@@ -9,6 +9,8 @@ STATISTIC = (
     "job, or else the fastest call of a turn. A value is the median over the "
     "rounds, and a ratio is the median of the rounds' ratios."
 )
+# cuDNN cannot train the layers with these labels.
+BLOCKED_CELLS = ("LSTM-relu", "LSTM-recurrent_dropout", "GRU-reset_before")
 
 
 @dataclasses.dataclass

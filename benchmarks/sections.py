@@ -13,11 +13,10 @@ from benchmarks.contest import Bench
 from benchmarks.contest import Contest
 from benchmarks.contest import against_stock
 from benchmarks.corpus import load_corpus
+from benchmarks.results import BLOCKED_CELLS
 from benchmarks.results import Row
 
 BACKENDS = ("torch", "jax", "tensorflow")
-# cuDNN cannot train these.
-BLOCKED_CELLS = ("LSTM-relu", "LSTM-recurrent_dropout", "GRU-reset_before")
 _PLAIN_CELLS = ("RNN-LSTMCell", "RNN-GRUCell", "stacked-LSTMCell", "SimpleRNN")
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from collections.abc import Iterator
 from typing import Any
 
-from benchmarks.sections import BLOCKED_CELLS
+from benchmarks.results import BLOCKED_CELLS
 
 STAGES = ("profiler", "tests", "benchmark")
 # The targets: the most time that this build may take, as a share of a rival's.
