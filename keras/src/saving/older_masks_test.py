@@ -59,9 +59,9 @@ class OlderMasksTest(testing.TestCase):
 
     def test_versions(self):
         for version in ("2.0.5", b"2.2.4-tf", "0.1.7", "3.8.0", "3.15.1"):
-            self.assertTrue(mask_propagation.passed_masks_on(version))
+            self.assertTrue(mask_propagation.value_for(version))
         for version in ("3.16.0", "3.100.0", "4.0.0", "", None):
-            self.assertFalse(mask_propagation.passed_masks_on(version))
+            self.assertFalse(mask_propagation.value_for(version))
 
     @parameterized.parameters("zip", "folder", "h5")
     def test_only_an_older_file_passes_masks_on(self, form):

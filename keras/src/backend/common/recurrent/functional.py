@@ -152,6 +152,7 @@ def _make_call(
         recurrent_kernel.shape[0],
         activations[0],
         activations[1],
+        stock_has_kernel=bias is not None,
         batch=batch,
         steps=steps,
         features=features,

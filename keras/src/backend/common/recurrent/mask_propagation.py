@@ -93,11 +93,6 @@ def is_rnn_mask_propagation_enabled() -> bool:
     return _enabled
 
 
-def passed_masks_on(version: object) -> bool:
-    """Whether recurrent layers did so in the Keras that a file names."""
-    return bool(value_for(version))
-
-
 def value_for(version: object) -> int:
     """Returns what the layers of a file from that Keras get for `KEY`."""
     text = version.decode() if isinstance(version, bytes) else str(version)

@@ -34,8 +34,10 @@ class Spec(NamedTuple):
     zero_output_for_mask: bool = False
     # If false, only the output that the layer returns is read from the result.
     reads_states: bool = True
-    # Whether Keras without the table would try `backend.rnn.lstm` or `gru`.
+    # Whether Keras 3.16, which has no table, tries `backend.rnn.lstm` or `gru`
+    # for this layer, and whether those then take it to cuDNN.
     stock_calls_backend: bool = True
+    stock_has_kernel: bool = True
 
     # What it is given. A size is `None` if it is not known.
     batch: int | None = None

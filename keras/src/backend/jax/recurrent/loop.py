@@ -142,7 +142,7 @@ def _beats_generic_loop(spec: Spec) -> bool:
 
 
 class HoistedScan(Implementation):
-    """Keras without the table traces this scan for an unmasked GRU too."""
+    """Keras 3.16 traces this scan for an unmasked GRU too."""
 
     name, description = "hoisted", "a scan"
 

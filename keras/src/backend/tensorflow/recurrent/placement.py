@@ -5,7 +5,6 @@ import tensorflow as tf
 from keras.src.backend.common import in_symbolic_scope
 from keras.src.backend.common.recurrent import limits
 from keras.src.backend.common.recurrent.rnn_call import RNNCall
-from keras.src.backend.common.recurrent.rnn_call import RNNResult
 from keras.src.backend.common.recurrent.spec import Spec
 from keras.src.backend.tensorflow.recurrent import internals
 from keras.src.backend.tensorflow.recurrent.by_device import Branched
@@ -21,12 +20,6 @@ class CudnnByDevice(Cudnn):
         # On a CPU, the generic loop trains faster than the one beside cuDNN.
         return spec.stock_calls_backend or not _non_gpu_scope()
 
-    def run(self, call: RNNCall) -> RNNResult:
-        # Keras without the table passes a layer with no bias to the backend,
-        # which refuses it. So that layer's graph held a loop, and not the op.
-        had_op = call.spec.stock_calls_backend and call.bias is not None
-        return super().run(call.with_spec(stock_calls_backend=had_op))
-
     def _place(self, op: Passes, call: RNNCall) -> Passes:
         if tf.executing_eagerly() or in_symbolic_scope():
             return op
@@ -39,10 +32,10 @@ class CudnnByDevice(Cudnn):
             # would pick the loop. The bare op has to go to the GPU.
             return op
         call.spec.ran("cudnn_or_loop")
-        if call.spec.stock_calls_backend or internals.could_possibly_record():
+        if call.spec.stock_has_kernel or internals.could_possibly_record():
             return Branched(KERNEL_DEVICE, op)
-        # Tools such as tf2onnx cannot read a branch. They have always been able
-        # to convert this call, which Keras without the table traces as a loop.
+        # Keras 3.16 traces this call as a loop, which tools such as tf2onnx can
+        # convert. They cannot read a branch.
         return SwappedIn(KERNEL_DEVICE, op)
 
 

@@ -46,7 +46,7 @@ class Cudnn(Implementation):
         output, *states = _run_op(spec, inputs, states, call.weights)
         if not spec.return_sequences:
             output = states[0].squeeze(0)
-        elif output.requires_grad and not gpu_op.had_kernel(spec, call.bias):
+        elif output.requires_grad and not gpu_op.had_kernel(spec):
             # cuDNN's backward pass reads the original.
             output = output.clone()
         if not spec.reads_states:
@@ -106,7 +106,7 @@ def _run_op(
 
 
 def _read(operands: Sequence[Any], inputs: Tensor) -> list[Tensor]:
-    """Is `convert_to_tensor`, but quick where there is nothing to convert."""
+    """Returns the operands' values, with the dtype and device of `inputs`."""
     dtype, device, values = inputs.dtype, inputs.device, []
     may_be_replaced = bool(operands) and in_stateless_scope()
     for operand in operands:

@@ -1,3 +1,5 @@
+from unittest import mock
+
 import numpy as np
 import pytest
 from absl.testing import parameterized
@@ -11,6 +13,8 @@ from keras.src.testing.gpu_test_case import twin_on_loop
 
 if config.backend() == "torch":
     import torch
+
+    from keras.src.backend.torch.recurrent import flat_weights
 
 X = np.random.default_rng(0).normal(size=(3, 4, 2)).astype("float32")
 MASK = np.array([[1, 1, 1, 1], [0, 1, 0, 1], [0, 0, 0, 0]], bool)
@@ -71,6 +75,30 @@ class SimulatedGpuOpTest(GPUTestCase):
         call = {"mask": ops.array(MASK)}
         self.check("LSTM", ("x", "states", "weights"), call, return_state=True)
 
+    def test_a_gradient_penalty(self):
+        layer, found = make("LSTM"), []
+        for each in (twin_on_loop(layer, X.shape), layer):
+            x = ops.array(X).requires_grad_()
+            loss = loss_of(each(x))
+            (slope,) = torch.autograd.grad(loss, x, create_graph=True)
+            weights = [weight.value for weight in each.weights]
+            found.append(torch.autograd.grad(loss + loss_of(slope), weights))
+        self.assertAllSame(*found)
+        self.assertEqual(self.kernel.forward, 1)
+
+    def test_the_inputs_gradient_needs_none_for_the_weights(self):
+        x = ops.array(X).requires_grad_()
+        loss = loss_of(make("LSTM")(x))
+        with mock.patch.object(flat_weights, "unflatten") as unflatten:
+            torch.autograd.grad(loss, x)
+        unflatten.assert_not_called()
+        self.assertEqual(self.kernel.forward, 1)
+
+    def test_states_of_both_directions_in_one_tensor(self):
+        layer, states = make("BiGRU"), ops.array(X[:, :2].swapaxes(0, 1))
+        expected = twin_on_loop(layer, X.shape)(X, initial_state=list(states))
+        self.assertAllSame(layer(X, initial_state=states), expected)
+
     def test_a_batch_of_backward_passes(self):
         layer, jacobian = make("BiGRU"), torch.autograd.functional.jacobian
         expected = jacobian(twin_on_loop(layer, X.shape), ops.array(X))
@@ -78,10 +106,10 @@ class SimulatedGpuOpTest(GPUTestCase):
         self.assertAllSame(actual, expected)
         self.assertEqual(self.kernel.forward, 1)
 
-    @parameterized.parameters(("SimpleRNN", True), ("LSTM", False))
-    def test_a_layer_that_had_the_loop_keeps_its_layouts(self, name, use_bias):
-        layer = make(name, use_bias=use_bias, return_sequences=True)
-        y = layer(X)
+    @parameterized.parameters((False, None), (True, MASK))
+    def test_a_call_that_had_the_loop_keeps_its_layouts(self, use_bias, mask):
+        layer = make("LSTM", use_bias=use_bias, return_sequences=True)
+        y = layer(X, mask=mask)
         y += 1
         weights = [weight.value for weight in layer.weights]
         for gradient in torch.autograd.grad(y.sum(), weights):

@@ -4,6 +4,7 @@ If one is gone or has changed, `API.blockers` says so and the layers run the
 generic loop. No other module may name a private part of torch.
 """
 
+import contextlib
 from typing import Any
 
 import torch
@@ -78,6 +79,15 @@ def bare_apply(function: Any) -> Any:
 
 
 API.works("Function.apply", lambda: bare_apply(_Identity)(_zeros()))
+
+
+def _ask_outside_backward(function: Any) -> None:
+    # It works only in a backward pass, and starting one would start threads.
+    with contextlib.suppress(RuntimeError):
+        function(None)
+
+
+will_run = API.find("torch._C._will_engine_execute_node", _ask_outside_backward)
 
 
 def _enter(context: Any) -> None:

@@ -35,7 +35,7 @@ class Loop(Implementation):
 
 
 def _replaces_generic_loop(spec: Spec) -> bool:
-    """Whether Keras without the table gives this call the generic loop."""
+    """Whether Keras 3.16 gives this call the generic loop."""
     return spec.masked or not (spec.stock_calls_backend and spec.reset_after)
 
 

@@ -92,7 +92,7 @@ def clear_cache() -> None:
 
 @contextlib.contextmanager
 def forced(name: str) -> Iterator[None]:
-    """Makes every layer use one candidate, for tests and benchmarks."""
+    """Makes every layer use one candidate, for tests."""
     global _forced
     previous, _forced = _forced, name
     try:

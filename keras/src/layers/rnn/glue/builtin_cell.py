@@ -87,3 +87,12 @@ def unwrapped(activation: Any) -> Any:
     while type(activation) is Activation:
         activation = activation.activation
     return activation
+
+
+def has_new_form(cell: Any) -> bool:
+    """Whether an activation has a form for which Keras 3.16 runs a loop."""
+    for activation in (cell.activation, cell.recurrent_activation):
+        home = getattr(activation, "__module__", None)
+        if type(activation) is Activation or home == "torch.nn.functional":
+            return True
+    return False

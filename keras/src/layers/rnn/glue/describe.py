@@ -22,6 +22,7 @@ from keras.src.backend.common.recurrent.spec import Spec
 from keras.src.backend.common.recurrent.spec import Tensor
 from keras.src.backend.common.recurrent.spec import static_size
 from keras.src.layers.rnn.glue.builtin_cell import cell_blockers
+from keras.src.layers.rnn.glue.builtin_cell import has_new_form
 from keras.src.layers.rnn.glue.builtin_cell import unwrapped
 from keras.src.layers.rnn.glue.protocols import Cell
 from keras.src.layers.rnn.glue.protocols import RecurrentLayer
@@ -81,7 +82,7 @@ def make_spec(
     cell_type = layer._cudnn_cell_type or cell._builtin_type
     is_lstm_or_gru = layer._cudnn_cell_type is not None
     reset_after = cell_type != "gru" or getattr(cell, "reset_after", True)
-    # Keras without the table always calls the cell in these two cases, so a
+    # Keras 3.16 always calls the cell in these two cases, so a
     # hook on all modules expects to see it there.
     is_always_called = mask is not None or not reset_after
     own = cell_blockers(cell, cell_type, table, is_always_called)
@@ -92,6 +93,7 @@ def make_spec(
 
     shape = (None,) * 3 if inputs is None else inputs.shape
     batch, steps, features = map(static_size, shape)
+    is_offered = is_lstm_or_gru and not cell.recurrent_dropout
     spec = Spec(
         cell_type,
         canonicalize_dtype(cell.compute_dtype),
@@ -104,7 +106,10 @@ def make_spec(
         layer.go_backwards,
         layer.zero_output_for_mask,
         reads_states=_reads_states(layer),
-        stock_calls_backend=is_lstm_or_gru and not cell.recurrent_dropout,
+        stock_calls_backend=is_offered,
+        stock_has_kernel=is_offered
+        and cell.use_bias
+        and not has_new_form(cell),
         batch=batch,
         steps=steps,
         features=features,

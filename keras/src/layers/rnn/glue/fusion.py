@@ -26,7 +26,7 @@ def run(
     """Returns `None` if the two layers must be called one after the other."""
     first: RecurrentLayer = owner.forward_layer
     second: RecurrentLayer = owner.backward_layer
-    given = states or ()
+    given = () if states is None else list(states)
     spec = owner._last_call.recall(owner, inputs, given, training)
     if spec is None:
         if not owner._can_fuse(states):

@@ -5,6 +5,7 @@ that nothing has changed since the last call is several times faster.
 """
 
 import operator
+from collections.abc import Iterable
 from collections.abc import Sequence
 from itertools import chain
 from typing import Any
@@ -23,6 +24,8 @@ from keras.src.layers.rnn.stock_behavior import StockBehavior
 
 # A repeated call does without these methods of its layer.
 _SKIPPED = ("inner_loop", "get_initial_state")
+# A program may take turns between modes, such as with gradients and without.
+_MOST_SPECS = 4
 
 
 def repeatable(cls: Any) -> Any:
@@ -32,9 +35,10 @@ def repeatable(cls: Any) -> Any:
 
 
 class LastCall:
-    """The spec of a layer's last unmasked call, and all that it came from."""
+    """The specs of a layer's last unmasked calls, and all they came from."""
 
-    _kept: tuple[Spec, "_Snapshot", Any] | None = None
+    # One snapshot of the layer, and a spec for each of its latest settings.
+    _kept: tuple["_Snapshot", list[tuple[Any, Spec]]] | None = None
 
     def __reduce__(self) -> Any:
         # A copy of the layer starts afresh.
@@ -44,11 +48,18 @@ class LastCall:
         """Does nothing unless this is an eager call on plain tensors."""
         if not spec.has_values or spec.needs_cell or spec.is_empty:
             return
+        # `torch.nn.DataParallel` makes a new shallow copy for every call.
+        if vars(layer).get("_is_replica"):
+            return
+        if not (circumstances := get_table().circumstances(inputs)):
+            return
         if len(spec.records) == 1 and not _is_plain(layer, spec):
             return
-        if circumstances := get_table().circumstances(inputs):
-            settings = (circumstances, spec.training, _switches(spec))
-            self._kept = (spec, _Snapshot(layer), settings)
+        settings = (circumstances, spec.training, _switches(spec))
+        snapshot, specs = _Snapshot(layer), [(settings, spec)]
+        if self._kept and snapshot.equals(self._kept[0]):
+            specs += self._kept[1][: _MOST_SPECS - 1]
+        self._kept = (snapshot, specs)
 
     def recall(
         self,
@@ -62,8 +73,12 @@ class LastCall:
         # A trace that read what was kept would be redone when that changes.
         if circumstances is None or self._kept is None:
             return None
-        spec, snapshot, settings = self._kept
-        if (circumstances, bool(training), _switches(spec)) != settings:
+        snapshot, specs = self._kept
+        now = (circumstances, bool(training), _switches(specs[0][1]))
+        for settings, spec in specs:
+            if settings == now:
+                break
+        else:
             return None
         if snapshot.layer is not layer or not snapshot.holds():
             return None
@@ -85,7 +100,8 @@ def _is_plain(layer: Any, spec: Spec) -> bool:
     cell = layer.cell
     return (
         not cell.recurrent_dropout
-        # Otherwise a hook on all modules, which may come at any time, counts.
+        # Without `reset_after`, adding a hook to all modules changes the spec.
+        # The snapshot would not see that.
         and spec.reset_after
         and spec.dtype == cell.compute_dtype == layer.compute_dtype
         and starts_from_zeros(cell)
@@ -103,29 +119,35 @@ class _Snapshot:
 
     def __init__(self, layer: Any) -> None:
         self.layer = layer
-        parts = layer._flatten_layers()
+        self.parts = parts = layer._flatten_layers()
         # A `torch.nn.Module` keeps its sublayers apart from other attributes.
         dicts = [d for x in parts for d in (vars(x), vars(x)["_modules"])]
         # These views follow their dictionaries, so they are made only once.
         self.views = [each.values() for each in dicts]
         self.sized = dicts + [vars(x)[name] for x in parts for name in HOOKS]
         self.method_readers = []
-        for cls in set(map(type, parts)):
+        for cls in dict.fromkeys(map(type, parts)):
             names = [name for name in STEP + _SKIPPED if hasattr(cls, name)]
             self.method_readers.append((operator.attrgetter(*names), cls))
-        # A cell's dropout mask lasts only until the end of this call.
-        drawn = [id(vars(x).get("_dropout_mask")) for x in parts]
+        # A cell's dropout mask is reset to `None` at the end of this call.
         self.attributes = [
-            None if id(x) in drawn else x for x in chain(*self.views)
+            None if name == "_dropout_mask" else value
+            for each in dicts
+            for name, value in each.items()
         ]
-        self.methods_and_sizes = self._read_methods_and_sizes()
+        self.outline = self._read_outline()
 
-    def _read_methods_and_sizes(self) -> Any:
+    def _read_outline(self) -> Any:
         methods = [read(cls) for read, cls in self.method_readers]
-        return methods, list(map(len, self.sized))
+        return methods, list(map(type, self.parts)), list(map(len, self.sized))
 
     def holds(self) -> bool:
+        return self._matches(chain(*self.views), self._read_outline())
+
+    def equals(self, other: "_Snapshot") -> bool:
+        return self._matches(other.attributes, other.outline)
+
+    def _matches(self, attributes: Iterable[Any], outline: Any) -> bool:
         # `==` would compare the values of a tensor that has been replaced.
-        if not all(map(operator.is_, chain(*self.views), self.attributes)):
-            return False
-        return self._read_methods_and_sizes() == self.methods_and_sizes
+        is_same = all(map(operator.is_, attributes, self.attributes))
+        return is_same and outline == self.outline

@@ -16,6 +16,9 @@ def run(layer: Any, inputs: Tensor, states: Any, training: bool) -> Any:
     """Returns what `RNN.call` would, or `None` if that has to run in full."""
     if states is None:
         states = layer.states if layer.stateful else ()
+    elif layer.stateful:
+        # `RNN.call` has to check the batch size.
+        return None
     elif type(states) is not list:
         states = tree.flatten(states)
     spec = layer._last_call.recall(layer, inputs, states, training)

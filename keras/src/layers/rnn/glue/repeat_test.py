@@ -53,6 +53,11 @@ def add_hook(test, layer):
     layer.cell.register_forward_hook(lambda *_: None)
 
 
+def change_class(test, layer):
+    members = {"call": spy_on("call")(type(layer.cell))}
+    layer.cell.__class__ = type("Mine", (type(layer.cell),), members)
+
+
 def disable_cudnn(test, layer):
     test.addCleanup(setattr, torch.backends.cudnn, "enabled", True)
     torch.backends.cudnn.enabled = False
@@ -71,6 +76,7 @@ CHANGES = {
     "regularizer": set_attribute("activity_regularizer", ops.sum),
     "unroll": lambda test, layer: setattr(layer, "unroll", True),
     "hook": add_hook,
+    "class": change_class,
     "own_method": patch(lambda x: x.cell, "call", spy_on("call")),
     "class_method": patch(lambda x: type(x.cell), "call", spy_on("call")),
     "switch": disable_cudnn,
@@ -110,6 +116,17 @@ class SimulatedRepeatTest(GPUTestCase):
             self.assertAllSame(actual, twin(x, **given))
             self.make_spec.reset_mock()
         self.assertEqual(self.kernel.forward, 3)
+
+    @parameterized.parameters("LSTM", "BiLSTM")
+    def test_modes_may_take_turns(self, name):
+        layer = make(name, dropout=0.5 * (name == "LSTM"))
+        for turn in range(3):
+            self.make_spec.reset_mock()
+            for mode in (False, True):
+                with torch.set_grad_enabled(mode):
+                    y = layer(self.x, training=mode)
+                self.assertEqual(y.requires_grad, mode)
+        self.make_spec.assert_not_called()
 
     def test_a_stateful_layer_carries_on(self):
         layer = self.called_once(make("LSTM", stateful=True))
