@@ -239,6 +239,25 @@ def test_keras_2s_json_with_its_weights(command):
     assert_predicts_as("new.keras", model)
 
 
+def test_json_and_weights_that_do_not_go_together(command):
+    def write(entry):
+        with open("m.json", "w") as file:
+            json.dump(entry, file)
+
+    words = "m.json --fix new.keras --weights m.weights.h5"
+    write(entry := json.loads(save(slow()).to_json()))
+    save(slow(), L.Dense(2)).save_weights("m.weights.h5")
+    assert_refused(command, words, "weights for 2 layers, not 1")
+    save(L.LSTM(3)).save_weights("m.weights.h5")
+    assert_refused(command, words, "does not fit it (lstm_cell: The shape")
+    shutil.copy("m.keras", "m.weights.h5")
+    assert_refused(command, words, "not an HDF5 file")
+    write({key: entry[key] for key in ("class_name", "config")})
+    assert_refused(command, words, "which Keras saved it")
+    write(json.loads(keras.Sequential([slow()]).to_json()))
+    assert_refused(command, words, "the shape of its input")
+
+
 @pytest.mark.parametrize("name", ["m.keras", "m.h5"])
 def test_masks_that_an_older_keras_passed_on(command, name):
     model = save(L.Masking(), slow(return_sequences=True), L.GRU(2), name=name)

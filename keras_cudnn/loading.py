@@ -6,6 +6,7 @@ Keras is imported inside the functions, once its backend has been chosen.
 import argparse
 import contextlib
 import json
+import re
 import shutil
 import warnings
 import zipfile
@@ -15,6 +16,9 @@ from typing import Any
 
 from keras_cudnn import output
 from keras_cudnn.rules import CommandError
+
+# Keras puts the first layer's error between a count and a list of objects.
+_FAILED_WEIGHTS = r"A total of \d+ .*? name=([^,>]+).*?>:(.*)List of objects"
 
 
 def refusal(source: Path, why: str) -> CommandError:
@@ -100,14 +104,40 @@ def _load_two_files(saved: Any, weights: Path, scratch: Path) -> Any:
 
     import keras
 
+    if not saved.root.entry.keys() & {"keras_version", "module"}:
+        raise refusal(
+            saved.path,
+            "it does not say which Keras saved it. Add that version to its "
+            'outermost object, as in "keras_version": "2.2.4".',
+        )
     with _blamed_on(saved.path, "Keras cannot load it"):
         model = keras.models.model_from_json(json.dumps(saved.root.entry))
+    if not model.built:
+        raise refusal(
+            saved.path,
+            "it does not give the shape of its input. In Python, build the "
+            "model, load its weights and call keras.utils.convert_to_cudnn().",
+        )
     with _blamed_on(saved.path, f"{str(weights)!r} cannot be read as weights"):
         with weights.open("rb") as stream:
-            h5py.File(stream, "r").close()
+            if not h5py.is_hdf5(weights):
+                raise ValueError("it is not an HDF5 file from save_weights()")
+            with h5py.File(stream, "r") as file:
+                count = _layers_with_weights(file)
     with _blamed_on(saved.path, f"{str(weights)!r} does not fit it"):
+        # Keras would skip the weights of the layers that are left over.
+        if count > (own := sum(bool(each.variables) for each in model.layers)):
+            raise ValueError(f"it has weights for {count} layers, not {own}")
         model.load_weights(_with_suffix(weights, ".weights.h5", scratch))
     return model
+
+
+def _layers_with_weights(file: Any) -> int:
+    """Counts them in a `.weights.h5` file. Keras does so for older files."""
+    names: list[str] = []
+    file.visit(names.append)
+    found = (re.match(r"layers/([^/]+)/(.*/)?vars/0$", name) for name in names)
+    return 0 if "layer_names" in file.attrs else len({m[1] for m in found if m})
 
 
 def _with_suffix(path: Path, suffix: str, scratch: Path) -> Path:
@@ -214,4 +244,6 @@ def _cause(error: Any) -> str:
     # Keras wraps the first error once for each layer that it passes through.
     while type(error) is TypeError and error.__context__:
         error = error.__context__
+    if match := re.match(_FAILED_WEIGHTS, str(error), re.DOTALL):
+        error = ValueError(f"{match[1]}: {match[2]}")
     return getattr(error, "strerror", None) or comparison.summary_of(error)
