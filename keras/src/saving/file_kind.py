@@ -6,8 +6,11 @@ Keras 2 wrote HDF5 under any name, even one that ends in `.keras`.
 import json
 import os
 import zipfile
+from collections.abc import Iterator
 from typing import Any
 
+from keras.src.legacy.saving import legacy_h5_format
+from keras.src.saving import saving_lib
 from keras.src.utils.module_utils import h5py
 
 _HDF5 = b"\x89HDF\r\n\x1a\n"
@@ -67,6 +70,25 @@ def reject_incomplete_hdf5(path: Any) -> None:
             cause = "its architecture is not a JSON object"
         elif "model_weights" not in file:
             cause = "it has no weights"
+        elif missing := next(_missing_weights(file), None):
+            cause = f"it lacks the weights {missing!r}"
         else:
             return
     raise ValueError(f"The file at filepath={path} is damaged: {cause}.")
+
+
+def _missing_weights(file: Any) -> Iterator[str]:
+    """Yields what the file lists among its weights, and does not hold."""
+    listed = legacy_h5_format.load_attributes_from_hdf5_group
+    root = saving_lib.safe_get_h5_group(file, "model_weights")
+    for layer in listed(root, "layer_names"):
+        try:
+            group = saving_lib.safe_get_h5_group(root, layer)
+        except KeyError:
+            yield layer
+            continue
+        for name in listed(group, "weight_names"):
+            try:
+                saving_lib.safe_get_h5_dataset(group, name)
+            except KeyError:
+                yield f"{layer}/{name}"

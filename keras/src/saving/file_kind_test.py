@@ -44,6 +44,19 @@ class FileKindTest(testing.TestCase):
         with self.assertRaisesRegex(ValueError, f"damaged.*{message}"):
             saving_api.load_model(path)
 
+    @parameterized.parameters(True, False)
+    def test_missing_weights(self, is_whole_layer):
+        path, model = pathlib.Path(self.get_temp_dir(), "a.h5"), make_model()
+        model.save(path)
+        name = model.layers[0].name
+        with h5py.File(path, "r+") as file:
+            root = file["model_weights"]
+            if not is_whole_layer:
+                name += "/" + root[name].attrs["weight_names"][0]
+            del root[name]
+        with self.assertRaisesRegex(ValueError, f"damaged.*lacks.*'{name}'"):
+            saving_api.load_model(path)
+
     def test_archive_named_as_hdf5(self):
         path = pathlib.Path(self.get_temp_dir(), "a.keras")
         make_model().save(path)

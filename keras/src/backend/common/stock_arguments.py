@@ -56,3 +56,9 @@ def restore(layer: Any, entry: Mapping[str, Any]) -> None:
     """Makes a loaded layer save what its `entry` had for unpatched Keras."""
     names = recorded_in(entry)
     remember(layer, {n: entry["config"].get(n, _DEFAULTS[n]) for n in names})
+
+
+def carry_over(layer: Any, clone: Any) -> None:
+    """The layers inside a clone need no help, since they were serialized."""
+    if type(clone) is type(layer):
+        remember(clone, of(layer))

@@ -7,6 +7,7 @@ from keras.src import layers as L
 from keras.src import models
 from keras.src import testing
 from keras.src.backend.common import stock_arguments
+from keras.src.models.cloning import clone_model
 from keras.src.saving import saving_api
 from keras.src.saving.serialization_lib import deserialize_keras_object
 from keras.src.saving.serialization_lib import serialize_keras_object
@@ -40,6 +41,20 @@ class StockArgumentsTest(testing.TestCase):
         for layer in (first, both.forward_layer, both.backward_layer):
             self.assertEqual((layer.use_cudnn, layer.unroll), ("auto", False))
             self.assertEqual(stock_arguments.of(layer), FOR_STOCK)
+
+    @parameterized.parameters(False, True)
+    def test_a_clone_keeps_it(self, recursive):
+        steps = {"return_sequences": True}
+        inner = models.Sequential([kept_on_loop(**steps)])
+        both = L.Bidirectional(kept_on_loop(**steps))
+        chain = [kept_on_loop(**steps), inner, both, L.LSTM(2)]
+        model = models.Sequential([L.Input((3, 2)), *chain])
+        clone = clone_model(model, recursive=recursive)
+        first, inner, both, last = clone.layers
+        for layer in (first, *inner.layers, *both._layers):
+            self.assertEqual((layer.use_cudnn, layer.unroll), ("auto", False))
+            self.assertEqual(stock_arguments.of(layer), FOR_STOCK)
+        self.assertEqual(stock_arguments.of(last), {})
 
     def test_opting_out_later_holds_here_too(self):
         layer = kept_on_loop()

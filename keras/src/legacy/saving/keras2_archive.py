@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from keras.src.layers.layer import Layer
+from keras.src.layers.rnn.time_distributed import TimeDistributed
 from keras.src.legacy.saving import keras2_compile
 from keras.src.legacy.saving import keras2_models
 from keras.src.legacy.saving import keras2_weights
@@ -73,10 +74,30 @@ def load_weights(
             variable.assign(variable.numpy() * factors)
         if assets and hasattr(layer, "load_assets"):
             layer.load_assets(assets.get(path))
+    if errors and (name := _repeated_name(model)):
+        cause = ValueError(
+            f"Layer '{name}' seems to be shared between nested models or "
+            "wrappers, which a `.keras` file does not record. Rebuild the "
+            "model in Keras 2, call `load_weights()` with this file, and save "
+            "it as `.h5`."
+        )
+        return {key: (layer, cause) for key, (layer, _) in errors.items()}
     optimizer = getattr(model, "optimizer", None)
     if optimizer is not None and "optimizer/vars/0" in groups:
         keras2_compile.resume_schedule(optimizer, store.get("optimizer")["0"])
     return errors
+
+
+def _repeated_name(model: Any) -> str | None:
+    """A shared layer has its config at each use, and its weights only once."""
+    names = collections.Counter(
+        layer.name
+        for holder in model._flatten_layers()
+        if hasattr(holder, "_saved_as") or type(holder) is TimeDistributed
+        for layer in holder._flatten_layers(False, recursive=False)
+        if layer.weights
+    )
+    return next((name for name, count in names.items() if count > 1), None)
 
 
 def _paths(

@@ -77,6 +77,11 @@ class Keras2ArchiveTest(testing.TestCase):
         with self.assertRaisesRegex(ValueError, "expected 3 variables"):
             saving_api.load_model(self.save(PATHS[:1]))
 
+    def test_a_layer_that_is_shared_with_a_nested_model(self):
+        nested = entry("Sequential", name="inner", layers=[gru("a", "sigmoid")])
+        with self.assertRaisesRegex(ValueError, "'a' seems to be shared"):
+            saving_api.load_model(self.save(PATHS, nested))
+
     def test_safe_mode(self):
         code = {"class_name": "__tuple__", "config": ["", None, None]}
         path = self.save(PATHS, entry("Lambda", name="f", function=code))

@@ -20,6 +20,8 @@ _AS_CUDNN = {"activation": "tanh", "recurrent_activation": "sigmoid"}
 _RENAMED: dict[str, tuple[str, Config]] = {
     "CuDNNLSTM": ("LSTM", _AS_CUDNN),
     "CuDNNGRU": ("GRU", {**_AS_CUDNN, "reset_after": True}),
+    # Keras 3 keeps this class, but it runs only on TensorFlow.
+    "ThresholdedReLU": ("ReLU", {}),
 }
 # Keras 2 saved these even for layers that made no use of them.
 _UNUSED = (
@@ -43,10 +45,18 @@ def make(entry: Config, make_inner: Callable[[Config], Any]) -> Any:
     """Returns the layer. `make_inner` makes the layers that it wraps."""
     name, config = entry["class_name"], dict(entry["config"])
     batch_shape = config.pop("batch_input_shape", None)
+    if "/" in str(config.get("name")):
+        config["name"] = allowed_name(config["name"])
     if cls := custom_class(entry):
         if inspect.isclass(cls) and issubclass(cls, layers.RNN):
             _drop_removed(cls, config, ["time_major"])
         return _make_as_saved({**entry, "config": config})
+    if name in ("AddLoss", "AddMetric"):
+        raise ValueError(
+            "The model was built with `model.add_loss()` or `add_metric()`, "
+            "which Keras 3 does not support. Rebuild the model in code "
+            "without that, and call `load_weights()` with this file."
+        )
     name, implied = _RENAMED.get(name, (name, {}))
     cls = getattr(layers, name, None) or getattr(legacy_layers, name, None)
     if not (inspect.isclass(cls) and issubclass(cls, layers.Layer)):
@@ -78,6 +88,11 @@ def make(entry: Config, make_inner: Callable[[Config], Any]) -> Any:
         # Unlike the argument, the setter also freezes the layers inside.
         layer.trainable = False
     return layer
+
+
+def allowed_name(name: str | None) -> str | None:
+    """Keras 3 allows no slash in a name."""
+    return name and name.replace("/", "_")
 
 
 def custom_class(entry: Config) -> Any:
@@ -125,6 +140,8 @@ def _respell(cls: type, config: Config) -> None:
         config.pop("implementation", None)
     if cls is layers.LeakyReLU and "alpha" in config:
         config["negative_slope"] = config.pop("alpha")
+    if cls is layers.ReLU and "theta" in config:
+        config["threshold"] = config.pop("theta")
     if isinstance(axis := config.get("axis"), list) and len(axis) == 1:
         config["axis"] = axis[0]
     for key, value in config.items():

@@ -15,6 +15,7 @@ from keras.src.legacy.saving import keras2_masks
 from keras.src.legacy.saving import keras2_ops
 from keras.src.legacy.saving import saving_options
 from keras.src.legacy.saving.keras2_layers import Config
+from keras.src.legacy.saving.keras2_layers import allowed_name
 from keras.src.saving import object_registration
 
 Version = tuple[int, ...]
@@ -97,7 +98,7 @@ def _sequential(entry: Config, make: Any) -> Any:
                 name=f"{chain[0].name}_input",
             )
             chain.insert(0, start)
-    model = models.Sequential(name=config.get("name"))
+    model = models.Sequential(name=allowed_name(config.get("name")))
     for layer in chain:
         model.add(layer, rebuild=False)
     model._maybe_rebuild()
@@ -158,8 +159,9 @@ def _functional(config: Config, make: Any, version: Version) -> Any:
     ends = [resolve(config[key]) for key in ("input_layers", "output_layers")]
     ends = [e[0] if isinstance(e, list) and len(e) == 1 else e for e in ends]
     keras2_ops.rename_clashes(ends[0], ends[1], taken=made)
-    model = models.Functional(ends[0], ends[1], name=config.get("name"))
-    model._saved_as = tuple(entries)
+    name = allowed_name(config.get("name"))
+    model = models.Functional(ends[0], ends[1], name=name)
+    model._saved_as = tuple(map(allowed_name, entries))
     return model
 
 

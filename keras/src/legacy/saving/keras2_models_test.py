@@ -99,6 +99,25 @@ class Keras2ModelsTest(testing.TestCase):
         for each in (model, saving_api.load_model(path)):
             self.assertAllClose(each(x), expected, atol=1e-5)
 
+    def test_names_with_a_slash(self):
+        layer = entry("LSTM", "encoder/lstm", **SHAPE, **HARD)
+        graph = functional(start("a/x", 4, 3), called(layer, "a/x"), name="a/b")
+        for config in (sequential(layer), graph):
+            model = self.load(config, {"encoder/lstm": LSTM_WEIGHTS})
+            self.assertEqual(model.layers[-1].name, "encoder_lstm")
+            self.assert_predicts(model, X, lstm(X))
+
+    def test_thresholded_relu(self):
+        config = sequential(entry("ThresholdedReLU", theta=0.5, **SHAPE))
+        model = self.load(config, {"layer": []})
+        self.assertIsInstance(model.layers[0], layers.ReLU)
+        self.assert_predicts(model, X, X * (X > 0.5))
+
+    def test_add_loss_is_not_called_a_custom_layer(self):
+        config = functional(start("x", 3), called(entry("AddLoss"), "x"))
+        with self.assertRaisesRegex(ValueError, "built with `model.add_loss"):
+            self.load(config, {"layer": []})
+
     @parameterized.parameters(
         {"implementation": 0},
         {"time_major": False, "dtype": entry("Policy", "float32")},

@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 NAMES = frozenset(
-    "abs add concat exp expand_dims getitem matmul multiply reduce_max "
-    "reduce_mean reduce_sum relu reshape sigmoid softmax squeeze stack "
-    "subtract tanh transpose truediv".split()
+    "abs add concat equal exp expand_dims getitem greater greater_equal less "
+    "less_equal matmul multiply not_equal reduce_max reduce_mean reduce_sum "
+    "relu reshape sigmoid softmax squeeze stack subtract tanh transpose "
+    "truediv".split()
 )
 _MODULES = ("", "math", "nn", "linalg", "__operators__")
 

@@ -37,6 +37,8 @@ class Keras2OpsTest(testing.TestCase):
         ("__operators__.add", {"y": ["add", 0, 0], "name": "sum"}, X + X),
         ("math.reduce_mean", {"axis": [1]}, X.mean(axis=1)),
         ("compat.v1.transpose", {"perm": [0, 2, 1]}, X.swapaxes(1, 2)),
+        ("math.greater", {"y": 0}, X > 0),
+        ("math.not_equal", {"y": ["add", 0, 0]}, X != X),
         ("reshape", {"shape": [-1, 12]}, X.reshape(-1, 12)),
         (
             "linalg.matmul",

@@ -228,11 +228,13 @@ def _edit_weights(path: pathlib.Path, places: list[_Place], plan: Plan) -> None:
             p for p, new in plan.arguments.items() if "reset_after" in new
         ]
         found = {place.part for place in saved}
-        for part in {*needed, *plan.new_layers} - found:
+        for part in {*needed, *plan.new_layers, *plan.gate_factors} - found:
             raise ValueError(f"it has no weights for {part.path}")
         for part, _, group, _ in saved:
+            cell = f"{group}/cell" if part.kind in ("GRU", "LSTM") else group
+            if part in plan.gate_factors:
+                _scale_gates(file, f"{cell}/vars", plan.gate_factors[part])
             if part in needed:
-                cell = f"{group}/cell" if part.kind == "GRU" else group
                 _add_recurrent_bias(file, f"{cell}/vars/2")
             # The optimizer's moments belong to another function now.
             if not plan.keeps_predictions and f"{group}/optimizer" in file:
@@ -253,6 +255,21 @@ def _has_group(file: Any, path: str) -> bool:
             if not isinstance(file.get(step, getlink=True), h5py.HardLink):
                 return False
     return True
+
+
+def _scale_gates(file: Any, group: str, factors: tuple[float, ...]) -> None:
+    import numpy as np
+
+    # These are the kernel, the recurrent kernel and the bias.
+    for path in (f"{group}/{index}" for index in range(3)):
+        if _has_group(file, path):
+            old = file[path]
+            if old.external or old.is_virtual:
+                raise ValueError(f"{path} is stored in another file")
+            # HDF5 holds bfloat16 as raw bytes, which stay as they are.
+            if old.dtype.kind == "f":
+                width = old.shape[-1] // len(factors)
+                old[...] = old[()] * np.repeat(factors, width)
 
 
 def _add_recurrent_bias(file: Any, path: str) -> None:

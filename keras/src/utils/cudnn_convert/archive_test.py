@@ -75,6 +75,11 @@ class ArchiveTest(testing.TestCase):
             )
         ],
         lambda: [
+            L.Bidirectional(L.LSTM(1, "tanh", "hard_sigmoid", **STEPS)),
+            L.GRU(2, "tanh", "hard_sigmoid", reset_after=False, **STEPS),
+            L.RNN([L.GRUCell(2, "tanh", "hard_sigmoid"), L.LSTMCell(2)]),
+        ],
+        lambda: [
             L.Reshape((3, 2, 1)),
             L.TimeDistributed(L.GRU(2, use_bias=False, reset_after=False)),
             L.GRU(2, "relu", reset_after=False, trainable=False),

@@ -113,6 +113,7 @@ def edited_copy(
     for part in made:
         _take_place(part.layer, copier.copy(part.layer), copier)
     _edit_layers(stock, copier, made)
+    _scale_gates(plan, copier)
     notes = _renew_compilation(plan, copier)
 
     # Which backend is assumed makes no difference to the blockers that remain.
@@ -163,6 +164,18 @@ def _set(layer: Any, name: str, value: Any) -> None:
     is_dropout = name in ("recurrent_dropout", "implementation")
     if is_dropout and vars(layer).pop("dropout_mask_count", None):
         layer.implementation = 2
+
+
+def _scale_gates(plan: Plan, copier: ObjectCopier) -> None:
+    # Cells may share a variable, which must be scaled only once.
+    scaled = {}
+    for part, factors in plan.gate_factors.items():
+        cell = copier.copy(part.layer)
+        for name in ("kernel", "recurrent_kernel", "bias"):
+            if (variable := getattr(cell, name, None)) is not None:
+                scaled[id(variable)] = variable, np.repeat(factors, cell.units)
+    for variable, columns in scaled.values():
+        variable.assign(variable.numpy() * columns)
 
 
 def _add_recurrent_bias(cell: Any, copier: ObjectCopier) -> None:

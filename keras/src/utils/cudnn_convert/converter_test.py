@@ -397,10 +397,23 @@ class EditTest(testing.TestCase):
                 ("reset_after", False, True, False),
             ],
         )
-        *kernels, bias = model.get_weights()
+        gates = np.repeat([0.75, 0.75, 1], 2)
+        *kernels, bias = (gates * weight for weight in model.get_weights())
         expected = [*kernels, np.stack([bias, 0 * bias])]
         for actual, weight in zip(new.get_weights(), expected, strict=True):
             self.assertAllClose(actual, weight)
+
+    @parameterized.parameters(L.LSTM, L.GRU)
+    def test_scaled_gates_are_a_closer_start(self, cls):
+        model = chain(cls(8, recurrent_activation="hard_sigmoid"))
+        unscaled, before = chain(cls(8)), model.get_weights()
+        errors = [
+            ops.convert_to_numpy(ops.mean(ops.abs(each(X) - model(X))))
+            for each in (rewrite(model, retrain=True)[0], unscaled)
+        ]
+        self.assertLess(errors[0], errors[1] / 2)
+        for pair in zip(model.get_weights(), before):
+            self.assertAllClose(*pair)
 
     def test_reset_after_is_exact_where_the_two_forms_agree(self):
         model = chain(L.GRU(2, reset_after=False))

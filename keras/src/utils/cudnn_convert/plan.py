@@ -13,6 +13,9 @@ from keras.src.utils.cudnn_report.nvidia_gpu import CELL_TYPES
 MODELS = ("Sequential", "Functional")
 # The layer that an `RNN` of each of these cells becomes.
 LAYER_OF = {"LSTMCell": "LSTM", "GRUCell": "GRU"}
+# `sigmoid(0.75 * x)` is closer to `hard_sigmoid(x)` than `sigmoid(x)` is. Each
+# factor is for one block of a cell's columns, and only a gate's is not 1.
+_GATE_FACTORS = {"lstm": (0.75, 0.75, 1, 0.75), "gru": (0.75, 0.75, 1)}
 
 
 class Change(NamedTuple):
@@ -33,6 +36,8 @@ class Plan:
         self.changes: list[Change] = []
         # The new values, by the layer or the cell that holds them.
         self.arguments: dict[Part, dict[str, Any]] = {}
+        # What to multiply the weights of a cell by, where its gates change.
+        self.gate_factors: dict[Part, tuple[float, ...]] = {}
         # Each `RNN` that becomes a layer, or a `Sequential` of layers.
         self.new_layers: list[Part] = []
         # The arguments of each layer that only `retrain` would change.
@@ -105,6 +110,8 @@ class Plan:
             if change not in self.changes[-len(cudnn_rules.RULES) :]:
                 self.changes.append(change)
             self.arguments.setdefault(owner, {})[name] = new
+            if (name, old) == ("recurrent_activation", "hard_sigmoid"):
+                self.gate_factors[cell] = _GATE_FACTORS[CELL_TYPES[cell.kind]]
 
     def _leave(self, layer: Part, rule: cudnn_rules.Rule) -> None:
         self.left.setdefault(layer, []).append(rule.argument)

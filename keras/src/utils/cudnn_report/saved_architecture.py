@@ -82,6 +82,7 @@ def _from_config(entry: Any, version: str) -> Part:
     try:
         root = _Reader(_defaults(entry, version)).read(entry, "", 0)
         _pass_masks_as_in(version, root)
+        _drop_default_training(version, root)
         root.jit_compile = _jit_compile(entry, root)
         root.foreign_format = str(entry.get(config_reader.FOREIGN_FORMAT, ""))
         return root
@@ -101,6 +102,20 @@ def _pass_masks_as_in(version: str, root: Part) -> None:
     if value := mask_propagation.value_for(version):
         for part in root.walk():
             part.saved = {mask_propagation.KEY: value, **(part.saved or {})}
+
+
+def _drop_default_training(version: str, root: Part) -> None:
+    """Loading ignores the `training=False` that older Keras 3 gave a layer."""
+    if mask_propagation.value_for(version) != mask_propagation.AS_KERAS_3:
+        return
+    # These have no such default, so only a user gives them the value.
+    holders = ("Bidirectional", "Functional", "Sequential", "TimeDistributed")
+    for graph in (part for part in root.walk() if part.kind == "Functional"):
+        for entry, part in zip(graph.entry["config"]["layers"], graph.children):
+            for node in entry.get("inbound_nodes", ()):
+                kwargs = node["kwargs"] if "kwargs" in node else {}
+                if kwargs.get("training") is False and part.kind not in holders:
+                    del kwargs["training"]
 
 
 def _jit_compile(entry: Config, root: Part) -> bool | str:
