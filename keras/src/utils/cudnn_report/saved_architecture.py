@@ -111,7 +111,7 @@ def _drop_default_training(version: str, root: Part) -> None:
     # These have no such default, so only a user gives them the value.
     holders = ("Bidirectional", "Functional", "Sequential", "TimeDistributed")
     for graph in (part for part in root.walk() if part.kind == "Functional"):
-        for entry, part in zip(graph.entry["config"]["layers"], graph.children):
+        for entry, part in zip((graph.saved or {})["layers"], graph.children):
             for node in entry.get("inbound_nodes", ()):
                 kwargs = node["kwargs"] if "kwargs" in node else {}
                 if kwargs.get("training") is False and part.kind not in holders:
