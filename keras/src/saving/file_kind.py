@@ -3,6 +3,7 @@
 Keras 2 wrote HDF5 under any name, even one that ends in `.keras`.
 """
 
+import contextlib
 import json
 import os
 import zipfile
@@ -75,6 +76,33 @@ def reject_incomplete_hdf5(path: Any) -> None:
         else:
             return
     raise ValueError(f"The file at filepath={path} is damaged: {cause}.")
+
+
+@contextlib.contextmanager
+def naming_missing_version(path: Any) -> Iterator[None]:
+    """Without its version, a model from Keras 2 is read as one from Keras 3."""
+    config = ""
+    if is_hdf5(path):
+        with h5py.File(path, "r") as file:
+            if "keras_version" not in file.attrs:
+                config = str(file.attrs.get("model_config", ""))
+    # Keras 3 calls this `batch_shape`.
+    if '"batch_input_shape"' not in config:
+        yield
+        return
+    cause = (
+        f"The file at filepath={path} is from Keras 2 or older, and lacks the "
+        "`keras_version` attribute that says how to read it. With h5py, set "
+        "that to the version that saved it, such as '2.2.4', on the file and "
+        "on its group 'model_weights'."
+    )
+    if '"hard_sigmoid"' in config:
+        # This would load, and silently get Keras 3's flatter function.
+        raise ValueError(cause)
+    try:
+        yield
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        raise ValueError(f"{cause} Loading failed with: {error}") from error
 
 
 def _missing_weights(file: Any) -> Iterator[str]:

@@ -1,3 +1,4 @@
+import json
 import pathlib
 
 import h5py
@@ -56,6 +57,28 @@ class FileKindTest(testing.TestCase):
             del root[name]
         with self.assertRaisesRegex(ValueError, f"damaged.*lacks.*'{name}'"):
             saving_api.load_model(path)
+
+    @parameterized.parameters(
+        ({"time_major": False}, False),
+        ({"activation": "hard_sigmoid"}, False),
+        ({}, True),
+    )
+    def test_keras_2_model_without_a_version(self, saved, loads):
+        path = pathlib.Path(self.get_temp_dir(), "a.h5")
+        config = {"batch_input_shape": [None, 2], "activation": "relu", **saved}
+        chain = [{"class_name": "Activation", "config": config}]
+        model = {
+            "class_name": "Sequential",
+            "config": {"name": "a", "layers": chain},
+        }
+        with h5py.File(path, "w") as file:
+            file.attrs["model_config"] = json.dumps(model)
+            file.create_group("model_weights").attrs["layer_names"] = []
+        if loads:
+            self.assertLen(saving_api.load_model(path).layers, 1)
+        else:
+            with self.assertRaisesRegex(ValueError, "lacks the `keras_version"):
+                saving_api.load_model(path)
 
     def test_archive_named_as_hdf5(self):
         path = pathlib.Path(self.get_temp_dir(), "a.keras")

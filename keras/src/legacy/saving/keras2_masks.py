@@ -14,10 +14,39 @@ from keras.src import tree
 from keras.src.backend.common import get_keras_mask
 from keras.src.backend.common import set_keras_mask
 from keras.src.layers.merging.base_merge import Merge
+from keras.src.legacy.saving import keras2_layers
 from keras.src.ops.function import Function
 from keras.src.ops.function import _build_map
 
 _SKIP_MASKED_VALUES = (layers.Multiply, layers.Maximum, layers.Minimum)
+# Keras 3 passes a mask through these, and Keras 2 did not.
+ENDED_MASKS = (layers.Identity, layers.Normalization, layers.Rescaling)
+
+
+def may_make_mask(saved: Any) -> bool:
+    """Whether a layer anywhere in this part of a config may make a mask."""
+    if isinstance(saved, (list, tuple)):
+        return any(map(may_make_mask, saved))
+    if not isinstance(saved, dict):
+        return False
+    return bool(
+        saved.get("class_name") == "Masking"
+        or ("class_name" in saved and keras2_layers.custom_class(saved))
+        or saved.get("mask_zero")
+        or saved.get("mask")
+        or may_make_mask(list(saved.values()))
+    )
+
+
+def mask_end(layer: Any) -> Any:
+    """Returns what goes before `layer` in a `Sequential`, to end a mask."""
+    name = f"{layer.name}_unmasked"
+    return layers.Lambda(ops.copy, name=name, dtype=layer.dtype_policy)
+
+
+def without_masks(inputs: Any) -> Any:
+    """A copy has no mask, not even one that only arrives at run time."""
+    return tree.map_structure(ops.copy, inputs)
 
 
 def unwrap_mask_maker(layer: Any, version: tuple[int, ...]) -> Any:
@@ -51,8 +80,7 @@ def call(layer: Any, inputs: Any, kwargs: dict[str, Any]) -> Any:
 def _merge(layer: Any, inputs: list[Any], masks: list[Any]) -> Any:
     """Keras 2 masked a step if any input does, and Keras 3 only if all do."""
     if type(layer) in _SKIP_MASKED_VALUES:
-        # A copy has no mask.
-        inputs = [ops.copy(x) for x in inputs]
+        inputs = without_masks(inputs)
     output = layer(inputs)
     last = output.ndim - 1
     is_along_features = getattr(layer, "axis", -1) in (-1, last)

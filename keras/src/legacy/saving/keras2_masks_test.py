@@ -1,4 +1,6 @@
+import itertools
 import json
+import os
 
 import numpy as np
 from absl.testing import parameterized
@@ -6,6 +8,7 @@ from absl.testing import parameterized
 from keras.src import layers
 from keras.src import testing
 from keras.src.models.model import model_from_json
+from keras.src.saving import saving_api
 
 X = np.random.default_rng(0).normal(size=(2, 4, 3)).astype("float32")
 PADDED = X * np.float32([1, 1, 0, 0])[:, None]
@@ -73,6 +76,38 @@ class Keras2MasksTest(testing.TestCase):
             start("x", 4, 3), start("y", 4, 3), MASKINGS["plain"], merge
         )
         self.assertAllClose(model([PADDED, X]), PADDED * X)
+
+    @parameterized.parameters(
+        itertools.product(
+            ("Identity", "Normalization", "Rescaling"),
+            ("plain", "graph", "chain"),
+        )
+    )
+    def test_layer_that_ended_a_mask(self, name, form):
+        config = {"scale": 1, "offset": 0} if name == "Rescaling" else {}
+        end = entry(name, "end", "masked", **config)
+        if form == "graph":
+            inner = [start("masked", 4, 3), end]
+            end = functional("end", "masked", entries=inner)
+        elif form == "chain":
+            end = entry("Sequential", "end", "masked", layers=[end])
+        reader = entry("GRU", "gru", "end", units=2)
+        entries = [start("x", 4, 3), MASKINGS["plain"], end, reader]
+        chain = entry("Sequential", "model", layers=entries)
+        text = json.dumps({**chain, "keras_version": "2.15.0"})
+        path = os.path.join(self.get_temp_dir(), "new.keras")
+        for model in (load(*entries, version="2.15.0"), model_from_json(text)):
+            expected = model.get_layer("gru")(PADDED)
+            model.save(path)
+            for each in (model, saving_api.load_model(path)):
+                self.assertAllClose(each(PADDED), expected, atol=1e-5)
+
+    def test_no_layer_is_added_before_the_first_mask(self):
+        scale = entry("Rescaling", "scale", scale=2.0, offset=0.0)
+        entries = [start("x", 4, 3), scale, MASKINGS["plain"]]
+        chain = entry("Sequential", "model", layers=entries)
+        model = model_from_json(json.dumps({**chain, "keras_version": "2.15"}))
+        self.assertEqual([x.name for x in model.layers], ["scale", "masked"])
 
     def test_wrapper_made_no_mask_at_first(self):
         reader = entry("GRU", "gru", "masked", units=2)

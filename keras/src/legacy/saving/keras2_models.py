@@ -62,15 +62,23 @@ def from_config(entry: Config, version: Any, custom_objects: Any) -> Any:
             ) from error
 
 
-def _make(entry: Config, version: Version, shared: dict[Any, Any]) -> Any:
+def _make(
+    entry: Config,
+    version: Version,
+    shared: dict[Any, Any],
+    masked: bool = False,
+) -> Any:
+    """`masked` says whether the layer's inputs may have a mask."""
     key = entry.get("shared_object_id", object())
     if key not in shared:
-        make = functools.partial(_make, version=version, shared=shared)
+        make = functools.partial(
+            _make, version=version, shared=shared, masked=masked
+        )
         name = not keras2_layers.custom_class(entry) and entry["class_name"]
         if name == "Sequential":
-            shared[key] = _sequential(entry, make)
+            shared[key] = _sequential(entry, make, masked)
         elif name in ("Model", "Functional"):
-            shared[key] = _functional(entry["config"], make, version)
+            shared[key] = _functional(entry["config"], make, version, masked)
         elif name in keras2_ops.CLASS_NAMES:
             shared[key] = keras2_ops.make(entry["config"])
         else:
@@ -79,11 +87,17 @@ def _make(entry: Config, version: Version, shared: dict[Any, Any]) -> Any:
     return shared[key]
 
 
-def _sequential(entry: Config, make: Any) -> Any:
+def _sequential(entry: Config, make: Any, masked: bool) -> Any:
     config = entry["config"]
     if isinstance(config, list):
         config = {"layers": config, "name": entry.get("name")}
-    chain = [make(each) for each in config["layers"]]
+    chain = []
+    for each in config["layers"]:
+        layer = make(each, masked=masked)
+        if masked and type(layer) in keras2_masks.ENDED_MASKS:
+            chain.append(keras2_masks.mask_end(layer))
+        chain.append(layer)
+        masked = masked or keras2_masks.may_make_mask(each)
     if chain and not isinstance(chain[0], layers.InputLayer):
         first = config["layers"][0]["config"]
         first = first if isinstance(first, dict) else {}
@@ -106,9 +120,12 @@ def _sequential(entry: Config, make: Any) -> Any:
     return model
 
 
-def _functional(config: Config, make: Any, version: Version) -> Any:
+def _functional(
+    config: Config, make: Any, version: Version, masked: bool
+) -> Any:
+    masked = masked or keras2_masks.may_make_mask(config)
     entries = {entry["name"]: entry for entry in config["layers"]}
-    made = {name: make(entry) for name, entry in entries.items()}
+    made = {name: make(e, masked=masked) for name, e in entries.items()}
     # A nested model may count its own graph as its first call.
     first_call: dict[str, int] = {}
     nodes = [entry["inbound_nodes"] for entry in entries.values()]
@@ -148,6 +165,8 @@ def _functional(config: Config, make: Any, version: Version) -> Any:
                 inputs = resolve(node)
                 if isinstance(inputs, list) and len(inputs) == 1:
                     inputs = inputs[0]
+                if masked and type(made[name]) in keras2_masks.ENDED_MASKS:
+                    inputs = keras2_masks.without_masks(inputs)
                 # Each input of a call repeats the call's keyword arguments.
                 kwargs = resolve(dict(*next(_references(node))[3:]))
                 results[name].append(_call(made[name], inputs, kwargs, version))

@@ -16,6 +16,7 @@ import numpy as np
 from keras.src import activations
 from keras.src import layers
 from keras.src.layers.rnn.conv_lstm import ConvLSTMCell
+from keras.src.legacy.saving import keras2_order
 
 GATE_SCALE = 6 / 5
 # For each block of a cell's columns, whether it feeds a gate.
@@ -64,6 +65,7 @@ def convert(
     variables: Sequence[Any],
     values: Sequence[np.ndarray],
     version: str,
+    names: Sequence[str],
 ) -> list[np.ndarray]:
     """Returns the value of each variable, from the `values` that were saved."""
     if not str(version).startswith("2."):
@@ -71,6 +73,7 @@ def convert(
     rank = {key: i for i, key in enumerate(dict.fromkeys(_ids_in(layer)))}
     frozen = set(map(id, layer.non_trainable_weights))
     saved = sorted(variables, key=lambda v: (id(v) in frozen, rank[id(v)]))
+    saved = keras2_order.as_named(layer, saved, names)
     by_id = {id(variable): value for variable, value in zip(saved, values)}
     for variable, factors in gate_scales(layer._flatten_layers()):
         # The caller reports a mismatch.
