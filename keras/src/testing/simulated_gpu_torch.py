@@ -22,6 +22,9 @@ def pretend(stack: ExitStack, rocm: bool = False) -> None:
     stack.enter_context(patch(rnn, "_is_cuda_cudnn_available", lambda: True))
     stack.enter_context(patch(rnn, "_is_on_gpu", _is_real))
     stack.enter_context(patch(torch.version, "hip", "6.2" if rocm else None))
+    # A CUDA build of torch would ask the driver. This GPU has no bfloat16.
+    capability = patch(torch.cuda, "get_device_capability", lambda *_: (7, 0))
+    stack.enter_context(capability)
 
 
 def simulate(stack: ExitStack, kernel: SimulatedCudnn, rocm: bool) -> None:

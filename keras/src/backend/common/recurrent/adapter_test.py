@@ -26,7 +26,7 @@ class AdapterTest(testing.TestCase):
         with mock.patch.object(backend, "rnn", plug_in):
             table = adapter.get_table()
             blockers = adapter.machine_blockers(cell_type, "float32")
-        blockers += table.input_blockers(spec)
+            blockers += table.input_blockers(spec)
         self.assertEqual([blocker.code for blocker in blockers], codes)
         chosen = select(spec._replace(blockers=blockers), table.implementations)
         self.assertEqual(chosen.runtime, "fused" if codes else "cudnn")

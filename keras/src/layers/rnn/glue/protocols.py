@@ -14,6 +14,7 @@ class Cell(Protocol):
     built: bool
     compute_dtype: str
     units: int
+    use_bias: bool
     activation: Callable[[Tensor], Tensor]
     recurrent_activation: Callable[[Tensor], Tensor]
     dropout: float
